@@ -76,14 +76,14 @@ fn slow_graviton_takes_its_profile_and_gives_it_back() {
     let output = on_graviton(
         r#"tunectl serve --listen 127.0.0.1:8080 >/dev/null &
         until ss -ltn | grep -q :8080; do sleep 0.1; done
-        dump() { dump-state 2>/dev/null; echo "policy = $(cut -d ' ' -f 41 /proc/$!/stat)"; }
+        dump() { { dump-state 2>/dev/null; echo "policy = $(cut -d ' ' -f 41 /proc/$!/stat)"; } >$1; }
         uname -m
-        dump >before
+        dump before
         tunectl apply profiles/c6gn-json.toml
         tunectl verify
-        dump | grep -vxFf before
+        dump tuned; grep -vxFf before tuned
         tunectl rollback
-        dump | diff before -"#,
+        dump after; diff before after"#,
     );
     let tuned = [
         "aarch64",

@@ -18,7 +18,7 @@ mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 stty -onlcr
-modprobe igb
+modprobe -a igb tcp_diag udp_diag
 for nic in lo eth0 eth1; do ip link set $nic up; done
 cd /root
 echo lab: begin

@@ -11,7 +11,7 @@ from .image import ROOT_DISK_MODULES, ROOTFS
 MODULES = (
     *ROOT_DISK_MODULES,
     *("igb", "virtio_net", "9p", "9pnet_virtio", "autofs4", "sch_fq", "sch_fq_codel", "tcp_bbr"),
-    *("efivarfs", "vfat", "nls_cp437", "nls_ascii"),
+    *("efivarfs", "vfat", "nls_cp437", "nls_ascii", "tcp_diag", "udp_diag"),
 )
 
 
