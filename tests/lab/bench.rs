@@ -119,3 +119,71 @@ fn slow_kernel_arguments_are_measured_across_boots_and_leave_nothing_behind() {
     assert_eq!(results["boots"].as_array().unwrap().len(), 4);
     assert_eq!(guest.sh(stored), before);
 }
+
+#[test]
+fn slow_another_kernel_is_measured_and_a_killed_run_boots_back_and_resumes() {
+    let guest = Guest::start();
+    let usual = guest.sh("uname -r");
+    // So that the new kernel does not become the usual one.
+    guest.sh(&format!(
+        "echo 'GRUB_DEFAULT=\"1>Debian GNU/Linux, with Linux {usual}\"' >/etc/default/grub.d/99.cfg"
+    ));
+    guest.system(&["kernel"]);
+    let other = guest.sh("ls /lib/modules | grep '^6.12'");
+    guest.put("p.toml", "");
+    // The score is the kernel's minor number. The first trial of 6.12 kills the run.
+    guest.put(
+        "score",
+        "minor=$(uname -r | cut -d . -f 2)
+        if [ $minor = 12 ] && mkdir killed; then systemctl kill -s KILL hosttune-bench; fi
+        echo $minor",
+    );
+    let bench = format!(
+        "systemd-run --same-dir --on-active=1 --timer-property=AccuracySec=1ms tunectl bench p.toml \
+         --command 'sh score' --pairs 2 --runs-per-boot 1 --results r.json --reboot --kernel {other}"
+    );
+    let boot_until = |condition: &str| {
+        let is_usual = format!("! grep -q panic=10 /proc/cmdline && {condition}");
+        for _ in 0..6 {
+            guest.wait_for_boot();
+            if guest.run(&is_usual).status == 0 {
+                return assert_eq!(guest.sh("uname -r"), usual);
+            }
+        }
+        panic!("the usual entry never came back");
+    };
+    guest.sh(&bench);
+    boot_until("test -d killed -a ! -e r.json");
+    guest.sh(&bench);
+    boot_until("test -s r.json");
+
+    let results = guest.json("cat r.json");
+    let kernel = comparison(&results, &format!("kernel {other} with the profile"));
+    assert_eq!((&kernel["verdict"], &kernel["unit"]), (&"better".into(), &"boot".into()));
+    assert_eq!(kernel["change"]["percent"].as_f64().unwrap().round(), 1100.0);
+}
+
+#[test]
+fn slow_busy_polling_is_not_charged_for_a_change_of_io() {
+    let guest = Guest::start();
+    guest.put("p.toml", "sysctl.net.core.busy_poll = 1");
+    // A workload off loopback, or the setting would get no trials at all.
+    guest.sh(
+        "strace -fo calls -e io_uring_setup,execve --seccomp-bpf tunectl bench p.toml --pairs 2 \
+        -c 1 -t 1 -d 300ms --warmup 0s --command 'echo 1' --workloads <(echo '[[workload]]')",
+    );
+    guest.sh(
+        "grep -q 'serve.*epoll' calls; ! sed -n '/serve.*epoll/,$p' calls | grep io_uring_setup",
+    );
+}
+
+#[test]
+fn slow_a_tuned_profile_keeps_the_active_kernel_arguments() {
+    let guest = Guest::start();
+    guest.put("active.toml", "cmdline.set = ['skew_tick=1']");
+    guest.put("p.toml", "sysctl.net.core.somaxconn = 9000");
+    guest
+        .sh("tunectl apply ./active.toml; cd /tmp; tunectl tune ~/p.toml --trials 20 --settle 0s \
+        --command 'cat /proc/sys/net/core/somaxconn'");
+    guest.run("cat /tmp/p-tuned.toml").says("somaxconn").says("set = [\"skew_tick=1\"]");
+}

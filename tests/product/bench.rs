@@ -200,3 +200,30 @@ fn tune_writes_only_what_pays_and_says_when_nothing_does() {
         .says("Nothing beats the start");
     assert!(!fs::exists("none.toml").unwrap());
 }
+
+#[test]
+fn the_active_profile_is_set_for_its_own_trials_though_it_has_drifted() {
+    sandboxed!();
+    prepare();
+    fs::write("active.toml", "sysctl.net.core.somaxconn = 2000\ncmdline.set = ['nosmt']").unwrap();
+    tunectl(&["apply", "double.toml"]).success();
+    fs::write(BACKLOG, "500").unwrap();
+    run("bench", "active.toml", READ_BACKLOG).success().says("the host as it is: +300.0%");
+    assert_eq!(backlog(), "500");
+}
+
+#[test]
+fn only_a_table_that_matches_the_trials_server_gets_a_verdict() {
+    sandboxed!();
+    prepare();
+    set_link_up("lo", true).unwrap();
+    fs::write("p.toml", "process.web = { match.port = 8080, policy = 'batch' }").unwrap();
+    let bench = "tunectl bench p.toml --json --pairs 2 -c 2 -d 100ms --warmup 0s --settle 0s";
+    let results = sh(bench).success().json();
+    assert_eq!(results["comparisons"][0]["pairs"], 2);
+    assert!(!results["warnings"].to_string().contains("not in effect"), "{}", results["warnings"]);
+
+    let _another_server = std::net::TcpListener::bind("127.0.0.1:8080").unwrap();
+    let results = sh(bench).success().says("doesn't match the server").json();
+    assert_eq!(verdicts(&results), [("p", "none")]);
+}

@@ -1,5 +1,6 @@
 //! From what the user asked for to a record with a plan and no trials yet.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Instant, SystemTime};
 
@@ -8,8 +9,7 @@ use knobs::Choice;
 use linux::Identity;
 use stats::Search;
 
-use crate::error::Fault;
-use crate::plan::{Boot, Budget, Plan, Probe, Settings, Space, Survey};
+use crate::plan::{Boot, Budget, Plan, Probe, Route, Settings, Space, Survey, process_table};
 use crate::record::{Machine, Record, VERSION};
 use crate::rig::HostRig;
 use crate::{Error, Experiment, Task, Workload, reboot};
@@ -59,14 +59,14 @@ impl Experiment {
         tuner: &Tuner,
         active: Settings,
         rig: &mut HostRig,
-        tunectl: &Path,
+        needed: &[&Path],
     ) -> Result<Record, Error> {
         let (host, allow_insecure) = (tuner.host(), self.method.allow_insecure);
+        let probe = HostProbe { tuner, allow_insecure };
         let survey = Survey {
-            probe: &HostProbe { tuner, allow_insecure },
+            probe: &probe,
             active,
-            loopback: rig.loopback(),
-            starts_processes: self.workloads.iter().any(Workload::starts_processes),
+            routes: self.routes(&probe, rig)?,
             reboot: matches!(&self.task, Task::Bench(design) if design.reboot),
             allow_insecure,
         };
@@ -82,7 +82,7 @@ impl Experiment {
                 Space::lay_out(&self.profile, *budget, &survey, &mut plan)?
             }
         }
-        reboot::check(host, &plan, tunectl)?;
+        reboot::check(host, &plan, needed)?;
 
         let start = Instant::now();
         self.rehearse(rig)?;
@@ -107,16 +107,43 @@ impl Experiment {
         })
     }
 
+    /// What each workload's traffic meets. Its server is started, to see which tables match it.
+    fn routes(&self, probe: &HostProbe, rig: &HostRig) -> Result<Vec<Route>, Error> {
+        let mut profiles = vec![&self.profile];
+        if let Task::Bench(design) = &self.task {
+            profiles.extend(design.against.iter().chain(&design.rungs));
+        }
+        let tables: Vec<_> = profiles.into_iter().map(Settings::finding_processes).collect();
+        let matches = || {
+            let named = tables.iter().filter(|settings| !settings.0.is_empty());
+            let rows =
+                named.map(|settings| probe.preview(settings)).collect::<Result<Vec<_>, _>>()?;
+            let found =
+                rows.concat().into_iter().filter(|row| !row.restoring && !row.state.is_left_out());
+            Ok::<HashSet<_>, Error>(found.map(|row| (row.key, row.target)).collect())
+        };
+        let route = |(index, workload): (usize, &Workload)| {
+            let mut served = None;
+            if workload.starts_server() && tables.iter().any(|settings| !settings.0.is_empty()) {
+                let others = matches()?;
+                let _server = rig.serve(index).map_err(|fault| workload.failure(fault))?;
+                let all = matches()?;
+                served = Some(
+                    all.difference(&others)
+                        .filter_map(|(key, _)| process_table(key))
+                        .map(str::to_owned)
+                        .collect(),
+                );
+            }
+            Ok(Route { loopback: rig.stays_on_loopback(index), served })
+        };
+        self.workloads.iter().enumerate().map(route).collect()
+    }
+
     /// A workload that fails on the host as it is would fail every trial.
     pub(crate) fn rehearse(&self, rig: &mut HostRig) -> Result<(), Error> {
         self.workloads.iter().enumerate().try_for_each(|(index, workload)| {
-            rig.rehearse(index).map_err(|fault| match fault {
-                Fault::Workload(cause) => Error::Invalid(format!(
-                    "workload \"{}\" fails on the host as it is: {cause}",
-                    workload.title()
-                )),
-                other => other.into(),
-            })
+            rig.rehearse(index).map_err(|fault| workload.failure(fault))
         })
     }
 }

@@ -4,19 +4,21 @@
 //! soon as the run is back. So a kernel that hangs, or a run that is killed, costs one more boot
 //! at most, and never starts a loop.
 
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::{env, fs};
 
 use knobs::OneTimeBoot;
 use linux::Host;
+use linux::systemd::quote;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{Boot, Plan};
 use crate::record::Record;
 use crate::{Error, Outputs, journal};
 
-const UNIT: &str = "/etc/systemd/system/hosttune-bench.service";
-const WANTED: &str = "/etc/systemd/system/multi-user.target.wants/hosttune-bench.service";
+const UNIT: &str = "hosttune-bench.service";
+/// A boot may empty these.
+const PASSING: [&str; 3] = ["/tmp", "/run", "/dev/shm"];
 const NOTE: &str = "next-boot.json";
 /// What commands, ssh and the state folder depend on.
 const INHERITED: [&str; 4] = ["PATH", "HOME", "HOSTTUNE_STATE_DIR", "HOSTTUNE_RUNTIME_DIR"];
@@ -41,21 +43,38 @@ pub(crate) fn entry(record: &Record, boot: &Boot) -> OneTimeBoot {
     }
 }
 
-/// Finds out before the first trial whether every boot of the plan can be made.
-pub(crate) fn check(host: &Host, plan: &Plan, tunectl: &Path) -> Result<(), Error> {
+/// Finds out before the first trial whether every boot of the plan can be made, and will still
+/// find the files that are `needed`.
+pub(crate) fn check(host: &Host, plan: &Plan, needed: &[&Path]) -> Result<(), Error> {
     if plan.arms.iter().all(|arm| arm.boot.is_usual()) {
         return Ok(());
     }
-    if !host.files.exists("/run/systemd/system") {
+    if !host.runs_systemd() {
         return Err(Error::invalid("--reboot needs systemd, to carry on after each boot"));
     }
-    if ["/tmp", "/run", "/dev/shm"].iter().any(|passing| tunectl.starts_with(passing)) {
+    if let Some(path) = needed.iter().find_map(|path| in_passing_folder(path)) {
         return Err(Error::Invalid(format!(
-            "{} may not outlast a reboot; install tunectl first",
-            tunectl.display()
+            "{} may not outlast a reboot; keep tunectl, the working folder and the run's files out of {}",
+            path.display(),
+            PASSING.join(", ")
         )));
     }
     plan.arms.iter().try_for_each(|arm| arm.boot.entry().check(host)).map_err(Error::invalid)
+}
+
+/// The file need not exist yet.
+fn in_passing_folder(path: &Path) -> Option<PathBuf> {
+    let path = absolute(path).ok()?;
+    let real = path.ancestors().find_map(|part| part.canonicalize().ok())?;
+    PASSING.iter().any(|folder| real.starts_with(folder)).then_some(path)
+}
+
+/// Has systemd reboot if this process is killed. The unit that a boot starts must not ask for
+/// that, or a tunectl that can't start would reboot the host for ever.
+pub(crate) fn boot_back_if_killed(host: &Host, tunectl: &Path) -> Result<(), Error> {
+    let text = unit(tunectl) + "FailureAction=reboot\n";
+    (host.unit(UNIT).install_for_this_boot(&text).and_then(|()| host.units.reload()))
+        .map_err(Error::file("write", Path::new(UNIT)))
 }
 
 impl Handover {
@@ -70,8 +89,8 @@ impl Handover {
         let note = serde_json::to_vec(self).map_err(Error::invalid)?;
         let install = || {
             journal::write_whole(&folder.join(NOTE), &note)?;
-            (host.files.replace(UNIT, unit(tunectl).as_bytes()))
-                .and_then(|()| host.files.symlink(WANTED, UNIT))
+            host.unit(UNIT)
+                .install(&unit(tunectl))
                 .map_err(Error::file("write", Path::new(UNIT)))?;
             entry(record, &self.boot).arm(host).map_err(Error::invalid)
         };
@@ -82,9 +101,7 @@ impl Handover {
     pub fn take(host: &Host, folder: &Path) -> Result<Option<Self>, Error> {
         let path = folder.join(NOTE);
         let Ok(note) = fs::read(&path) else { return Ok(None) };
-        for file in [WANTED, UNIT] {
-            host.files.remove(file).map_err(Error::file("remove", Path::new(file)))?;
-        }
+        host.unit(UNIT).uninstall().map_err(Error::file("remove", Path::new(UNIT)))?;
         fs::remove_file(&path).map_err(Error::file("remove", &path))?;
         OneTimeBoot::disarm(host).map_err(Error::invalid)?;
         Ok(serde_json::from_slice(&note).ok())
@@ -109,19 +126,16 @@ fn unit(tunectl: &Path) -> String {
     )
 }
 
-/// One word of a unit file.
-fn quote(word: &str) -> String {
-    let escape = |each: char| match each {
-        '%' => "%%".to_owned(),
-        '"' | '\\' | '\0'..' ' => format!("\\x{:02x}", u32::from(each)),
-        _ => each.to_string(),
-    };
-    format!("\"{}\"", word.chars().map(escape).collect::<String>())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn files_that_a_boot_may_wipe_are_known_through_links_and_before_they_exist() {
+        assert!(in_passing_folder(Path::new("/tmp/absent/r.json")).is_some());
+        assert!(in_passing_folder(Path::new("/proc/self/root/tmp/r.json")).is_some());
+        assert!(in_passing_folder(Path::new("/tmp/../usr/r.json")).is_none());
+    }
 
     #[test]
     fn a_path_stays_one_word_of_the_unit() {

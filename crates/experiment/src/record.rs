@@ -217,7 +217,7 @@ impl Record {
                 candidate: plan.arms.len(),
                 not_measured: None,
             });
-            plan.arms.push(Arm { name, settings, boot: Boot::default() });
+            plan.arms.push(Arm { name, settings, ..Arm::default() });
         }
         self.winner = Some(winner);
     }

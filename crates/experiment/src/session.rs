@@ -53,7 +53,9 @@ impl<'a> Session<'a> {
             experiment.rehearse(&mut rig)?;
             journal
         } else {
-            let record = experiment.begin(self.tuner, active, &mut rig, &tunectl)?;
+            let mut needed = vec![&*tunectl, &folder, Path::new(".")];
+            needed.extend(outputs.paths().chain(experiment.method.ssh_config.as_deref()));
+            let record = experiment.begin(self.tuner, active, &mut rig, &needed)?;
             for omission in &record.plan.not_measured {
                 self.note(format!("not measured: {}: {}", omission.key, omission.reason));
             }
@@ -68,17 +70,9 @@ impl<'a> Session<'a> {
         let host = self.tuner.host();
         let handover = Handover::take(host, &self.folder())?;
         let handover = handover.ok_or_else(|| Error::invalid("no run is waiting for this boot"))?;
-        let ending = self.carry_on(&handover);
-        // Whoever stopped the run may be shutting the host down, or want it left up.
-        let stopped = self.stop.load(std::sync::atomic::Ordering::Relaxed);
-        let goes_on = ending.as_ref().is_ok_and(|ending| ending.state == State::Rebooting);
-        if goes_on {
-            return ending;
-        } else if stopped {
-            self.note(
-                "this boot keeps the trial's kernel and arguments; reboot to get the usual ones"
-                    .to_owned(),
-            );
+        let ending = reboot::boot_back_if_killed(host, &self.tunectl)
+            .and_then(|()| self.carry_on(&handover));
+        if ending.as_ref().is_ok_and(|ending| ending.state == State::Rebooting) {
             return ending;
         }
         // Even the baseline's boot came from a one-time entry, which has `panic=` added.
@@ -117,6 +111,7 @@ impl<'a> Session<'a> {
     fn trials(&mut self, journal: &mut Journal, mut rig: HostRig) -> Result<State, Error> {
         let visit =
             journal.record.boots.last().filter(|visit| visit.boot_id == self.boot_id()).cloned();
+        rig.keep_one_io(&journal.record.plan);
         let end = Runner::new(journal, &mut rig, self.tell).run(visit.as_ref());
         rig.release()?;
         match end {
@@ -202,11 +197,11 @@ impl<'a> Session<'a> {
     where
         'a: 'r,
     {
-        // The baseline keeps the consent that it has. Without the user's, no other arm has a
+        // The active profile keeps the consent that it has. Without the user's, no arm adds a
         // setting that needs it.
         let trial =
             self.tuner.trial(method.allow_insecure || self.tuner.status()?.allow_insecure)?;
-        let active = trial.active().map(|(profile, _)| Settings::of(profile)).unwrap_or_default();
+        let active = trial.active().map(Settings::of).unwrap_or_default();
         // Private, as a journal has the commands and headers.
         DirBuilder::new()
             .recursive(true)

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Fault;
 use crate::{Error, Goal};
 
 /// With neither `url` nor `command`, the reference server.
@@ -59,9 +60,20 @@ impl Workload {
             .unwrap_or("reference server")
     }
 
-    /// Whether a trial of it starts processes of its own.
-    pub(crate) fn starts_processes(&self) -> bool {
-        self.url.is_none() || self.server.is_some()
+    /// Whether each trial starts its server anew.
+    pub(crate) fn starts_server(&self) -> bool {
+        self.server.is_some() || self.url.is_none() && self.command.is_none()
+    }
+
+    /// What a fault means before any setting has changed.
+    pub(crate) fn failure(&self, fault: Fault) -> Error {
+        match fault {
+            Fault::Workload(cause) => Error::Invalid(format!(
+                "workload \"{}\" fails on the host as it is: {cause}",
+                self.title()
+            )),
+            other => other.into(),
+        }
     }
 
     /// 1 if a higher score is better, and -1 if a lower one is.

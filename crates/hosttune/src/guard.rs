@@ -7,17 +7,16 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use linux::Host;
+use linux::systemd::quote;
 
 use crate::Paths;
 use crate::paths::{STATE_DIR, STATE_VARIABLE};
 
 const UNIT: &str = "hosttune-guard.service";
-const UNIT_FILE: &str = "/etc/systemd/system/hosttune-guard.service";
-const AT_BOOT: &str = "/etc/systemd/system/multi-user.target.wants/hosttune-guard.service";
 
 /// A moved state folder means a container or a test, which has no business with the host's init.
 fn may_use_systemd(host: &Host, paths: &Paths) -> bool {
-    paths.state == Path::new(STATE_DIR) && host.files.exists("/run/systemd/system")
+    paths.state == Path::new(STATE_DIR) && host.runs_systemd()
 }
 
 /// Starts the guard. As a unit it outlives the login session and a reboot; otherwise, the caller.
@@ -47,21 +46,13 @@ pub(crate) fn post(host: &Host, paths: &Paths) -> io::Result<()> {
 }
 
 fn post_as_unit(host: &Host) -> io::Result<()> {
-    let program = std::env::current_exe()?;
-    let plain = |path: &&str| path.chars().all(|c| c.is_alphanumeric() || "/._-+@ ".contains(c));
-    let program = program
-        .to_str()
-        .filter(plain)
-        .ok_or_else(|| io::Error::other("tunectl's path has odd characters"))?;
+    let program = quote(&std::env::current_exe()?.to_string_lossy());
     let unit = format!(
         "# Written by tunectl, and removed once its change is confirmed or undone.\n\
          [Unit]\nDescription=Undo a hosttune change that is not confirmed\nStartLimitIntervalSec=0\n\n\
-         [Service]\nType=exec\nExecStart=\"{program}\" guard\nRestart=on-failure\nRestartSec=5\n"
+         [Service]\nType=exec\nExecStart={program} guard\nRestart=on-failure\nRestartSec=5\n"
     );
-    host.files.replace(UNIT_FILE, unit.as_bytes())?;
-    if !host.files.exists(AT_BOOT) {
-        host.files.symlink(AT_BOOT, UNIT_FILE)?;
-    }
+    host.unit(UNIT).install(&unit)?;
     // A restart, since an earlier guard may be on its way out.
     host.units.reload()?;
     host.units.restart(UNIT)
@@ -69,11 +60,9 @@ fn post_as_unit(host: &Host) -> io::Result<()> {
 
 /// Removes the unit. The guard does so under the lock, as its last act.
 pub(crate) fn dismiss(host: &Host, paths: &Paths) {
-    if may_use_systemd(host, paths) {
-        for path in [AT_BOOT, UNIT_FILE] {
-            if let Err(error) = host.files.remove(path) {
-                tracing::warn!("can't remove {path}: {error}");
-            }
-        }
+    if may_use_systemd(host, paths)
+        && let Err(error) = host.unit(UNIT).uninstall()
+    {
+        tracing::warn!("can't remove {UNIT}: {error}");
     }
 }

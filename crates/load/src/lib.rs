@@ -15,7 +15,7 @@ mod report;
 mod server;
 mod wire;
 
-pub use client::{Load, Plan, Progress, Running, Scheme, Target, run};
+pub use client::{Load, Plan, Progress, Running, Scheme, TIMEOUT, Target, run};
 pub use error::Error;
 pub use histogram::Histogram;
 pub use reactor::Io;

@@ -1,9 +1,11 @@
 //! The arms and comparisons of `bench`.
 
+use std::collections::HashSet;
+
 use knobs::Profile;
 use serde::Serialize;
 
-use super::reach::{ALREADY, Findings, NEEDS_REBOOT, UNTOUCHED};
+use super::reach::{ALREADY, Findings, NEEDS_REBOOT};
 use super::settings::table_selected_by;
 use super::{Arm, Comparison, Plan, Role, Settings, Survey};
 use crate::Error;
@@ -28,6 +30,7 @@ struct Builder<'a> {
     survey: &'a Survey<'a>,
     findings: Findings,
     held: Settings,
+    adrift: HashSet<String>,
     /// Each with its base and candidate, and why it is not measured if that is known.
     wanted: Vec<(String, Role, [usize; 2], Option<&'static str>)>,
 }
@@ -40,31 +43,30 @@ impl Design {
         survey: &Survey,
         plan: &mut Plan,
     ) -> Result<(), Error> {
-        let mut builder = Builder {
-            plan,
-            survey,
-            findings: Findings::default(),
-            held: survey.held()?,
-            wanted: Vec::new(),
-        };
-        match &self.against {
-            Some(against) => drop(builder.vetted_arm(&against.name, against)?),
+        let mut findings = Findings::default();
+        let mut vet = |profile: &Profile| survey.vet(&Settings::of(profile), &mut findings);
+        let steps = if self.rungs.len() > 1 { &self.rungs[..] } else { &[] };
+        let against = self.against.as_ref().map(&mut vet).transpose()?;
+        let rungs = steps.iter().map(&mut vet).collect::<Result<Vec<_>, _>>()?;
+        let settings = vet(profile)?;
+        let held = survey.held(|key| findings.omissions.iter().any(|each| each.key == key))?;
+        let mut builder =
+            Builder { plan, survey, findings, held, adrift: survey.adrift()?, wanted: Vec::new() };
+        match self.against.as_ref().zip(against) {
+            Some((profile, settings)) => drop(builder.arm(&profile.name, &settings)?),
             None => builder.plan.arms.push(Arm::as_it_is(survey)),
         }
 
         let mut below = 0;
-        let steps = if self.rungs.len() > 1 { &self.rungs[..] } else { &[] };
-        for rung in steps {
+        for (rung, settings) in steps.iter().zip(rungs) {
             let name = format!("+ {}", rung.name);
-            let arm = builder.vetted_arm(&name, rung)?;
+            let arm = builder.arm(&name, &settings)?;
             builder.wanted.push((name, Role::Step, [below, arm], None));
-            let (lower, upper) = (&builder.plan.arms[below], &builder.plan.arms[arm]);
             // A step that changes nothing here gets no trials, and so no bar of its own.
-            if lower.settings != upper.settings || lower.boot != upper.boot {
+            if builder.changes([below, arm]).is_none_or(|keys| !keys.is_empty()) {
                 below = arm;
             }
         }
-        let settings = survey.vet(&Settings::of(profile), &mut builder.findings)?;
         let (whole, name) = match steps {
             [] => (builder.arm(&profile.name, &settings)?, profile.name.clone()),
             _ => (below, "all steps together".to_owned()),
@@ -87,21 +89,17 @@ impl Arm {
         Self {
             name: "the host as it is".to_owned(),
             settings: survey.active.at_once(),
+            as_it_is: true,
             ..Self::default()
         }
     }
 }
 
 impl Builder<'_> {
-    fn vetted_arm(&mut self, name: &str, profile: &Profile) -> Result<usize, Error> {
-        let settings = self.survey.vet(&Settings::of(profile), &mut self.findings)?;
-        self.arm(name, &settings)
-    }
-
     fn arm(&mut self, name: &str, settings: &Settings) -> Result<usize, Error> {
         let boot = self.survey.boot_for(settings)?;
         let settings = settings.at_once().holding(&self.held);
-        self.plan.arms.push(Arm { name: name.to_owned(), settings, boot });
+        self.plan.arms.push(Arm { name: name.to_owned(), settings, as_it_is: false, boot });
         Ok(self.plan.arms.len() - 1)
     }
 
@@ -133,24 +131,40 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// The keys in which two arms differ. None if they need different boots.
+    fn changes(&self, arms: [usize; 2]) -> Option<Vec<&str>> {
+        let [one, other] = arms.map(|arm| &self.plan.arms[arm]);
+        let mended = (self.adrift.iter().map(String::as_str))
+            .filter(|key| one.as_it_is != other.as_it_is && other.settings.0.contains_key(*key));
+        (one.boot == other.boot)
+            .then(|| one.settings.differences(&other.settings).chain(mended).collect())
+    }
+
+    fn why_not_measured(
+        &self,
+        role: Role,
+        arms: [usize; 2],
+        workload: usize,
+    ) -> Option<&'static str> {
+        let changed = self.changes(arms)?;
+        let settings = changed.iter().filter(|key| table_selected_by(key).is_none());
+        let missed = |key: &&str| self.findings.missed.get(&(workload, (*key).to_owned())).copied();
+        match settings.map(missed).collect::<Option<Vec<_>>>()?[..] {
+            [why, ..] => Some(why),
+            // Only a selector differs.
+            [] if !changed.is_empty() => None,
+            // A profile that changes nothing is still measured: that shows the noise.
+            [] if role == Role::Whole && self.findings.omissions.is_empty() => None,
+            [] => Some("nothing in it can be measured here"),
+        }
+    }
+
     fn finish(self) {
-        let Self { plan, survey, findings, wanted, .. } = self;
-        for (workload, &loopback) in survey.loopback.iter().enumerate() {
-            for (name, role, [base, candidate], known) in wanted.iter().cloned() {
-                let (one, other) = (&plan.arms[base], &plan.arms[candidate]);
-                let changed: Vec<&str> = one.settings.differences(&other.settings).collect();
-                let untouched = |key: &&str| {
-                    findings.off_loopback.contains(*key) || table_selected_by(key).is_some()
-                };
-                let reason = match changed[..] {
-                    _ if one.boot != other.boot => None,
-                    // A profile that changes nothing is still measured: that shows the noise.
-                    [] if role == Role::Whole && findings.omissions.is_empty() => None,
-                    [] => Some("nothing in it can be measured here"),
-                    _ => (loopback && changed.iter().all(untouched)).then_some(UNTOUCHED),
-                };
-                let not_measured = known.or(reason).map(str::to_owned);
-                plan.comparisons.push(Comparison {
+        for workload in 0..self.survey.routes.len() {
+            for (name, role, arms @ [base, candidate], known) in self.wanted.iter().cloned() {
+                let reason = known.or_else(|| self.why_not_measured(role, arms, workload));
+                let not_measured = reason.map(str::to_owned);
+                self.plan.comparisons.push(Comparison {
                     name,
                     role,
                     workload,
@@ -160,6 +174,6 @@ impl Builder<'_> {
                 });
             }
         }
-        plan.not_measured = findings.omissions;
+        self.plan.not_measured = self.findings.omissions;
     }
 }

@@ -2,6 +2,7 @@
 
 mod arms;
 mod reach;
+mod route;
 mod settings;
 mod space;
 #[cfg(test)]
@@ -13,7 +14,8 @@ use stats::Rule;
 use crate::{Method, Workload};
 pub use arms::Design;
 pub(crate) use reach::{Probe, Survey};
-pub(crate) use settings::Settings;
+pub(crate) use route::Route;
+pub(crate) use settings::{Settings, process_table};
 pub use space::Budget;
 pub(crate) use space::Space;
 
@@ -39,8 +41,18 @@ pub(crate) struct Arm {
     pub name: String,
     /// The settings that act at once.
     pub settings: Settings,
+    /// Nothing is written for it, so it keeps the drift that is part of how the host is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub as_it_is: bool,
     #[serde(default, skip_serializing_if = "Boot::is_usual")]
     pub boot: Boot,
+}
+
+impl Arm {
+    /// What a trial must set, if anything.
+    pub fn to_set(&self) -> Option<&Settings> {
+        (!self.as_it_is).then_some(&self.settings)
+    }
 }
 
 /// How a boot differs from the host's usual one.
@@ -104,6 +116,16 @@ impl Plan {
     /// The comparisons that get trials, with their indexes.
     pub fn measured(&self) -> impl Iterator<Item = (usize, &Comparison)> {
         self.comparisons.iter().enumerate().filter(|(_, each)| each.not_measured.is_none())
+    }
+
+    /// Whether any trial may have this key.
+    pub fn names(&self, key: &str) -> bool {
+        let searched = self.space.iter().map(|space| &space.frame);
+        self.arms
+            .iter()
+            .map(|arm| &arm.settings)
+            .chain(searched)
+            .any(|each| each.0.contains_key(key))
     }
 
     /// Whether the two sides need different boots, which makes the boot the unit.

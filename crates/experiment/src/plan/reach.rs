@@ -1,26 +1,16 @@
-//! Which settings trials can vary, and which of those the traffic meets.
+//! Which settings trials can vary.
 
 use std::collections::{HashMap, HashSet};
 
 use hosttune::{Setting, SettingState};
 
-use super::settings::{is_boot_word, table_selected_by};
-use super::{Boot, Omission, Settings};
+use super::route::needs_device;
+use super::settings::is_boot_word;
+use super::{Boot, Omission, Route, Settings};
 use crate::Error;
 
-pub(super) const UNTOUCHED: &str = "loopback traffic never touches it; measure it with --client";
 pub(super) const NEEDS_REBOOT: &str = "it needs a reboot; measure it with `bench --reboot`";
 pub(super) const ALREADY: &str = "the host is already so";
-
-/// They act on packets of a real device alone.
-const DEVICE_KEYS: [&str; 6] = [
-    "sysctl.net.core.busy_poll",
-    "sysctl.net.core.busy_read",
-    "sysctl.net.core.default_qdisc",
-    "services.irqbalance",
-    "irqbalance.",
-    "placement.",
-];
 
 /// What a plan needs to know of the host. Nothing here changes it.
 pub(crate) trait Probe {
@@ -33,10 +23,8 @@ pub(crate) struct Survey<'a> {
     pub probe: &'a dyn Probe,
     /// The profile that the host has now.
     pub active: Settings,
-    /// For each workload, whether its traffic stays on loopback.
-    pub loopback: Vec<bool>,
-    /// Whether a trial starts processes, which then can't be found beforehand.
-    pub starts_processes: bool,
+    /// One for each workload.
+    pub routes: Vec<Route>,
     pub reboot: bool,
     pub allow_insecure: bool,
 }
@@ -45,8 +33,8 @@ pub(crate) struct Survey<'a> {
 #[derive(Default)]
 pub(super) struct Findings {
     pub omissions: Vec<Omission>,
-    /// Keys that loopback traffic never meets.
-    pub off_loopback: HashSet<String>,
+    /// By workload and key, why the traffic never meets it.
+    pub missed: HashMap<(usize, String), &'static str>,
     /// Of the last settings vetted: those that taking out would not change the host.
     pub already: HashSet<String>,
 }
@@ -83,8 +71,10 @@ impl Survey<'_> {
             if holds && !self.active.0.contains_key(key) {
                 findings.already.insert(key.to_owned());
             }
-            if misses_loopback(key, rows) {
-                findings.off_loopback.insert(key.to_owned());
+            for (workload, route) in self.routes.iter().enumerate() {
+                findings
+                    .missed
+                    .extend(route.misses(key, rows).map(|why| ((workload, key.to_owned()), why)));
             }
             if let Some(reason) = self.obstacle(key, rows, holds) {
                 findings.omit(key, reason);
@@ -96,13 +86,13 @@ impl Survey<'_> {
 
     fn obstacle(&self, key: &str, rows: &[&Setting], holds: bool) -> Option<String> {
         let waits_for_server = |row: &&Setting| {
-            self.starts_processes
-                && key.starts_with("process.")
-                && row.state == SettingState::Waiting
+            row.state == SettingState::Waiting && self.routes.iter().any(|route| route.serves(key))
         };
         let insecure = is_boot_word(key) && !holds && Boot::of_word(key).entry().lowers_security();
-        let reason = if self.loopback.iter().all(|&stays| stays) && misses_loopback(key, rows) {
-            UNTOUCHED
+        let missed: Option<Vec<_>> =
+            self.routes.iter().map(|route| route.misses(key, rows)).collect();
+        let reason = if let Some([why, ..]) = missed.as_deref() {
+            why
         } else if key.starts_with("modules.") {
             "it acts at boot; measure it as a kernel argument (module.option=value) with `bench --reboot`"
         } else if is_boot_word(key) && !self.reboot {
@@ -121,15 +111,20 @@ impl Survey<'_> {
         Some(reason.to_owned())
     }
 
-    /// The active profile's settings that are out of the traffic's reach. Every arm keeps them,
-    /// since switching them would only reset links.
-    pub(super) fn held(&self) -> Result<Settings, Error> {
-        if !self.loopback.iter().all(|&stays| stays) {
-            return Ok(Settings::default());
-        }
+    /// The active profile's settings that every arm keeps: those that are not measured, and
+    /// those out of the traffic's reach, since switching them would only reset links.
+    pub(super) fn held(&self, is_omitted: impl Fn(&str) -> bool) -> Result<Settings, Error> {
         let rows = self.probe.preview(&self.active)?;
         let of = |key: &str| rows.iter().filter(|row| row.key == key).collect::<Vec<_>>();
-        Ok(self.active.retaining(|key| misses_loopback(key, &of(key))))
+        let loopback = self.routes.iter().all(|route| route.loopback);
+        let is_held = |key: &str| is_omitted(key) || loopback && needs_device(key, &of(key));
+        Ok(self.active.at_once().retaining(is_held))
+    }
+
+    /// The active profile's keys that don't hold now, and that a trial would set.
+    pub(super) fn adrift(&self) -> Result<HashSet<String>, Error> {
+        let rows = self.probe.preview(&self.active)?.into_iter();
+        Ok(rows.filter(|row| row.state.is_difference(false)).map(|row| row.key).collect())
     }
 
     /// How a boot must differ from this one to have the kernel arguments of `settings`.
@@ -154,31 +149,6 @@ impl Survey<'_> {
     }
 }
 
-impl Settings {
-    /// With the settings of `held` too, but for tables whose selector these settings replace.
-    pub fn holding(mut self, held: &Self) -> Self {
-        let clashes: Vec<String> = (self.differences(held).filter_map(table_selected_by))
-            .filter(|table| self.keys().any(|key| key.starts_with(table)))
-            .map(str::to_owned)
-            .collect();
-        let compatible =
-            held.0.iter().filter(|(key, _)| !clashes.iter().any(|table| key.starts_with(table)));
-        self.0.extend(compatible.map(|(key, value)| (key.clone(), value.clone())));
-        self
-    }
-}
-
 fn name_of(word: &str) -> &str {
     word.split_once('=').map_or(word, |(name, _)| name)
-}
-
-fn misses_loopback(key: &str, rows: &[&Setting]) -> bool {
-    let names_other_device = ["ipv4.conf.", "ipv6.conf.", "ipv4.neigh.", "ipv6.neigh."]
-        .iter()
-        .find_map(|table| key.strip_prefix("sysctl.net.")?.strip_prefix(table)?.split('.').next())
-        .is_some_and(|device| !["all", "default", "lo"].contains(&device));
-    let is_loopback = |row: &&Setting| row.target.split(' ').next() == Some("lo");
-    key.starts_with("nic.") && !rows.iter().any(is_loopback)
-        || names_other_device
-        || DEVICE_KEYS.iter().any(|prefix| key.starts_with(prefix))
 }

@@ -30,9 +30,21 @@ impl Settings {
         Self(settings)
     }
 
-    /// Without the kernel arguments, which only a boot can vary.
+    /// The `[process]` tables of a profile, each with one setting that any process can take, so
+    /// that a preview lists what they match.
+    pub fn finding_processes(profile: &Profile) -> Self {
+        let selectors = profile.entries().filter_map(|(key, entry)| {
+            let table = process_table(key).filter(|table| key[table.len()..] == *"match")?;
+            Some([(key.to_owned(), entry.value.clone()), (format!("{table}nice"), 0.into())])
+        });
+        Self(selectors.flatten().collect())
+    }
+
     pub fn to_profile(&self, name: &str) -> Result<Profile, String> {
         let mut profile = Profile::named(name);
+        for list in WORD_LISTS.into_iter().filter(|list| self.words(list).next().is_some()) {
+            profile.set(list, self.words(list).collect(), name)?;
+        }
         for (key, value) in self.0.iter().filter(|(key, _)| !is_boot_word(key)) {
             profile.set(key, value.clone(), name)?;
         }
@@ -43,7 +55,14 @@ impl Settings {
     /// The settings that act without a reboot.
     pub fn at_once(&self) -> Self {
         let mut settings = self.clone();
-        settings.0.retain(|key, _| !is_boot_word(key) && !key.starts_with("modules."));
+        settings.0.retain(|key, _| !acts_at_boot(key));
+        settings
+    }
+
+    /// The other settings.
+    pub fn at_boot(&self) -> Self {
+        let mut settings = self.clone();
+        settings.0.retain(|key, _| acts_at_boot(key));
         settings
     }
 
@@ -78,11 +97,32 @@ impl Settings {
         }
     }
 
+    /// With the settings of `held` too, but for tables whose selector these settings replace.
+    pub fn holding(mut self, held: &Self) -> Self {
+        let clashes: Vec<String> = (self.differences(held).filter_map(table_selected_by))
+            .filter(|table| self.keys().any(|key| key.starts_with(table)))
+            .map(str::to_owned)
+            .collect();
+        let compatible =
+            held.0.iter().filter(|(key, _)| !clashes.iter().any(|table| key.starts_with(table)));
+        self.0.extend(compatible.map(|(key, value)| (key.clone(), value.clone())));
+        self
+    }
+
     /// The keys whose values are not the same in both.
     pub fn differences<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
         let added = other.keys().filter(|key| !self.0.contains_key(*key));
         self.keys().filter(|key| self.0.get(*key) != other.0.get(*key)).chain(added)
     }
+}
+
+fn acts_at_boot(key: &str) -> bool {
+    is_boot_word(key) || key.starts_with("modules.")
+}
+
+/// For `process.web.nice`, `process.web.`.
+pub(crate) fn process_table(key: &str) -> Option<&str> {
+    key.rfind('.').filter(|_| key.starts_with("process.")).map(|dot| &key[..=dot])
 }
 
 pub(crate) fn is_boot_word(key: &str) -> bool {

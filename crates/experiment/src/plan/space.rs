@@ -28,6 +28,9 @@ pub(crate) struct Space {
     pub frame: Settings,
     /// The host's own settings that every trial keeps.
     pub held: Settings,
+    /// The active profile's kernel arguments and modules, with which every trial ran.
+    #[serde(default)]
+    pub booted: Settings,
 }
 
 /// A setting and its values. It may also be left out.
@@ -80,7 +83,12 @@ impl Space {
         }
         plan.arms.push(Arm::as_it_is(survey));
         plan.not_measured = findings.omissions;
-        plan.space = Some(Self { budget, settings, frame, held: survey.held()? });
+        let is_searched = |key: &str| settings.iter().any(|setting| setting.key == key);
+        let is_named = |key: &str| {
+            own.0.contains_key(key) || profile.alternatives().any(|(named, _)| named == key)
+        };
+        let held = survey.held(|key| is_named(key) && !is_searched(key))?;
+        plan.space = Some(Self { budget, settings, frame, held, booted: survey.active.at_boot() });
         Ok(())
     }
 

@@ -46,8 +46,9 @@ fn profile(text: &str) -> Profile {
 }
 
 fn survey(loopback: &[bool], reboot: bool) -> Survey<'static> {
-    let (active, loopback) = (Settings::default(), loopback.to_vec());
-    Survey { probe: &Stub, active, loopback, starts_processes: true, reboot, allow_insecure: false }
+    let route = |&loopback| Route { loopback, served: Some(["process.web.".to_owned()].into()) };
+    let (active, routes) = (Settings::default(), loopback.iter().map(route).collect());
+    Survey { probe: &Stub, active, routes, reboot, allow_insecure: false }
 }
 
 fn each(text: &str, survey: &Survey) -> Plan {
@@ -105,6 +106,14 @@ fn over_loopback_every_arm_keeps_the_active_profiles_nic_settings() {
     let active = Settings::of(&profile("nic.main = { match = { driver = 'ena' }, mtu = 1400 }"));
     let plan = each(MIXED, &Survey { active, ..survey(&[true], false) });
     assert!(plan.arms.iter().all(|arm| arm.settings.0["nic.main.mtu"] == 1400));
+}
+
+#[test]
+fn a_setting_that_is_not_measured_keeps_its_active_value_in_every_arm() {
+    let active = Settings::of(&profile("services.auditd = 'stopped'"));
+    let plan = each(MIXED, &Survey { active, ..survey(&[false], false) });
+    assert!(reason(&plan, "services.auditd").contains("--allow-insecure"));
+    assert!(plan.arms.iter().all(|arm| arm.settings.0["services.auditd"] == "stopped"));
 }
 
 #[test]

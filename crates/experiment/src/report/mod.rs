@@ -76,9 +76,13 @@ impl Results {
 }
 
 impl Outputs {
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.results, &self.report, &self.profile].into_iter().filter_map(Option::as_deref)
+    }
+
     /// Finds out now, not after an hour of trials, that a file can't be written.
     pub(crate) fn check(&self) -> Result<(), Error> {
-        for path in [&self.results, &self.report, &self.profile].into_iter().flatten() {
+        for path in self.paths() {
             let existed = path.symlink_metadata().is_ok();
             let file = std::fs::OpenOptions::new().append(true).create(true).open(path);
             file.map_err(Error::file("write", path))?;

@@ -10,12 +10,9 @@ impl Results {
     pub(super) fn tuned_profile(&self) -> Option<String> {
         let (record, plan) = (&self.record, &self.record.plan);
         let winner = record.winner.as_ref().filter(|_| self.verdict() == Verdict::Better)?;
-        let mut profile = winner
-            .settings
-            .clone()
-            .holding(&plan.space.as_ref()?.held)
-            .to_profile(&plan.profile)
-            .ok()?;
+        let space = plan.space.as_ref()?;
+        let whole = winner.settings.clone().holding(&space.held).holding(&space.booted);
+        let mut profile = whole.to_profile(&plan.profile).ok()?;
         profile.description =
             Some(format!("The part of {} that pays on {}", plan.profile, record.machine.name));
         let body =
@@ -25,8 +22,7 @@ impl Results {
                     .then(|| "from the active profile; not searched".to_owned()),
             });
 
-        let searched =
-            plan.space.iter().flat_map(|space| &space.settings).map(|setting| setting.key.as_str());
+        let searched = space.settings.iter().map(|setting| setting.key.as_str());
         let idle = searched.filter(|key| !winner.settings.0.contains_key(*key));
         let header = [
             format!(

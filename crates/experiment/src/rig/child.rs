@@ -22,7 +22,7 @@ const LONGEST_LINE: u64 = 4 << 20;
 const WATCHDOG: &str = "read _; kill -s TERM -- -$1 && sleep 2 && kill -s KILL -- -$1";
 
 /// A program in a process group of its own. Dropping it ends the whole group.
-pub(super) struct Child {
+pub(crate) struct Child {
     process: process::Child,
     watchdog: process::Child,
     output: Tail,

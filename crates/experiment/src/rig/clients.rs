@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use load::Report;
+use load::{Io, Report};
 
 use super::child::{Child, wait_for};
 use crate::Method;
@@ -35,11 +35,11 @@ impl Clients<'_> {
     }
 
     /// Starts all clients together, once each has opened its share of the connections.
-    pub fn run(&self, url: &str, rate: Option<f64>) -> Result<Report, Fault> {
+    pub fn run(&self, url: &str, rate: Option<f64>, io: Io) -> Result<Report, Fault> {
         let names = &self.method.clients;
         let mut running = Vec::new();
         for (index, name) in names.iter().enumerate() {
-            let child = Child::spawn(&mut self.ssh(name, &self.script(index, url, rate)));
+            let child = Child::spawn(&mut self.ssh(name, &self.script(index, url, rate, io)));
             running.push((name, child.map_err(|cause| lost(name, Fault::Workload(cause)))?));
         }
         for (name, child) in &mut running {
@@ -64,7 +64,7 @@ impl Clients<'_> {
         Ok(Report::merge(&reports).expect("there is a client"))
     }
 
-    fn script(&self, index: usize, url: &str, rate: Option<f64>) -> String {
+    fn script(&self, index: usize, url: &str, rate: Option<f64>, io: Io) -> String {
         let (method, count) = (self.method, self.method.clients.len());
         let connections = (method.connections + index) / count;
         let mut words = vec![
@@ -72,6 +72,7 @@ impl Clients<'_> {
             "load".to_owned(),
             "--json".to_owned(),
             "--wait".to_owned(),
+            format!("--io={io}"),
             format!("--connections={connections}"),
             format!("--warmup={}ms", method.warmup.as_millis()),
             format!("--duration={}ms", method.duration.as_millis()),
@@ -141,7 +142,7 @@ mod tests {
         };
         let clients = Clients { method: &method, stop: &AtomicBool::new(false) };
         let heard = |index| {
-            let script = clients.script(index, "http://h/?a&b", Some(1000.0));
+            let script = clients.script(index, "http://h/?a&b", Some(1000.0), Io::Auto);
             Child::run(&mut shell(&script), SLACK, clients.stop).unwrap()
         };
         assert!(heard(0).contains("--connections=2 "));

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::process::Command;
 use std::sync::atomic::AtomicBool;
 
+use load::Io;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
@@ -52,7 +53,9 @@ impl Job {
                 (format!("http://{address}/json"), Server::Reference { address, cpus })
             }
         };
-        Traffic { method, url: &url, cpus: &[], stop }.plan(None).map_err(Error::invalid)?;
+        Traffic { method, url: &url, cpus: &[], io: Io::Auto, stop }
+            .plan(None)
+            .map_err(Error::invalid)?;
         let endpoint = Endpoint::of(&url).map_err(Error::Invalid)?;
         if !endpoint.has_route()
             && (method.clients.is_empty() || !matches!(server, Server::Running))
@@ -69,14 +72,14 @@ impl Job {
         Ok(Self::Load { url, endpoint, server, client_cpus })
     }
 
-    pub fn serve(&self, around: &Surroundings) -> Result<Option<Child>, Fault> {
+    pub fn serve(&self, around: &Surroundings, io: Io) -> Result<Option<Child>, Fault> {
         let Self::Load { endpoint, server, .. } = self else { return Ok(None) };
         let mut command = match server {
             Server::Running => return Ok(None),
             Server::Script(script) => shell(script),
             Server::Reference { address, cpus } => {
                 let mut command = Command::new(around.tunectl);
-                command.args(["serve", "--listen", &address.to_string()]);
+                command.args(["serve", "--listen", &address.to_string(), "--io", &io.to_string()]);
                 if !cpus.is_empty() {
                     command
                         .arg("--cpus")
@@ -88,11 +91,11 @@ impl Job {
         endpoint.serve(&mut command, around.method.patience, around.stop).map(Some)
     }
 
-    pub fn run(&self, around: &Surroundings) -> Result<Measurement, Fault> {
+    pub fn run(&self, around: &Surroundings, io: Io) -> Result<Measurement, Fault> {
         let Surroundings { method, stop, .. } = *around;
         match self {
             Self::Load { url, client_cpus, .. } => {
-                Traffic { method, url, cpus: client_cpus, stop }.measure()
+                Traffic { method, url, cpus: client_cpus, io, stop }.measure()
             }
             Self::Command(script) => {
                 let line = Child::run(&mut shell(script), method.patience, stop)?;

@@ -12,11 +12,12 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use hosttune::{Setting, SettingState, Trial};
+use hosttune::{Scope, Setting, SettingState, Trial};
 use linux::Host;
+use load::Io;
 
 use crate::error::Fault;
-use crate::plan::Settings;
+use crate::plan::{Plan, Settings, process_table};
 use crate::record::{Doubt, Flag, Measurement};
 use crate::run::Rig;
 use crate::{Error, Method, Workload};
@@ -47,6 +48,8 @@ pub(crate) struct HostRig<'a> {
     /// Whether going back to them will reset a link.
     links_differ: bool,
     jobs: Vec<Job>,
+    /// Of our own server and generators.
+    io: Io,
 }
 
 impl<'a> HostRig<'a> {
@@ -76,25 +79,38 @@ impl<'a> HostRig<'a> {
             .map(|workload| Job::new(workload, method, seen_as, stop))
             .collect::<Result<_, _>>()?;
         let as_it_is =
-            trial.active().map(|(profile, _)| Settings::of(profile).at_once()).unwrap_or_default();
-        Ok(Self { around, trial, as_it_is, links_differ: false, jobs })
+            trial.active().map(|profile| Settings::of(profile).at_once()).unwrap_or_default();
+        Ok(Self { around, trial, as_it_is, links_differ: false, jobs, io: Io::Auto })
     }
 
-    /// For each workload, whether its traffic stays on loopback.
-    pub fn loopback(&self) -> Vec<bool> {
-        let stays = |job: &Job| match job {
+    pub fn stays_on_loopback(&self, workload: usize) -> bool {
+        match &self.jobs[workload] {
             Job::Command(_) => false,
             Job::Load { endpoint, .. } if self.around.method.clients.is_empty() => {
                 endpoint.is_local()
             }
             Job::Load { endpoint, .. } => endpoint.is_loopback(),
-        };
-        self.jobs.iter().map(stays).collect()
+        }
+    }
+
+    /// Left to choose, our server and generator go from io_uring to epoll under busy polling,
+    /// and a trial would charge that to the setting.
+    pub fn keep_one_io(&mut self, plan: &Plan) {
+        if plan.names("sysctl.net.core.busy_poll") {
+            self.io = Io::Epoll;
+        }
+    }
+
+    /// Starts the workload's server, if it has one, and waits for its workers. It runs until it is dropped.
+    pub fn serve(&self, workload: usize) -> Result<Option<Child>, Fault> {
+        let server = self.jobs[workload].serve(&self.around, self.io)?;
+        pause(self.around.method.settle, self.around.stop)?;
+        Ok(server)
     }
 
     /// Runs a workload once on the host as it is, which warms it up and shows that it works.
     pub fn rehearse(&mut self, workload: usize) -> Result<(), Fault> {
-        let measured = self.measure(&self.as_it_is.clone(), workload)?;
+        let measured = self.measure(None, workload)?;
         match measured.flags.iter().find(|flag| flag.kind == Doubt::NoAnswers) {
             Some(flag) => Err(Fault::Workload(flag.detail.clone())),
             None => Ok(()),
@@ -106,44 +122,49 @@ impl<'a> HostRig<'a> {
         Ok(self.trial.reset()?)
     }
 
-    fn set(&mut self, settings: &Settings) -> Result<Vec<Setting>, Fault> {
+    fn set(&mut self, settings: &Settings, scope: Scope) -> Result<Vec<Setting>, Fault> {
         let profile = settings.to_profile("trial").map_err(Fault::Refused)?;
-        match self.trial.set(&profile) {
+        match self.trial.set(&profile, scope) {
             Ok(report) => Ok(report.settings),
             Err(hosttune::Error::Refused(failure)) => Err(Fault::Refused(failure.to_string())),
             Err(error) => Err(Fault::Host(error)),
         }
     }
 
+    /// Sets the host so, or puts it back, and waits for its links.
+    fn switch(&mut self, settings: Option<&Settings>) -> Result<Vec<Setting>, Fault> {
+        let (rows, reset_link) = if let Some(settings) = settings {
+            let rows = self.set(settings, Scope::Everything)?;
+            let reset_link = rows.iter().any(|row| row.resets_link && row.changed());
+            self.links_differ |= reset_link;
+            (rows, reset_link)
+        } else {
+            self.trial.reset().map_err(Fault::Host)?;
+            (Vec::new(), std::mem::take(&mut self.links_differ))
+        };
+        if reset_link {
+            pause(LINK_RECOVERY, self.around.stop)?;
+        }
+        Ok(rows)
+    }
+
     /// Gets the host and the server ready. The server runs until it is dropped.
     fn stage(
         &mut self,
-        settings: &Settings,
+        settings: Option<&Settings>,
         workload: usize,
     ) -> Result<(Option<Child>, Vec<Flag>), Fault> {
         let Surroundings { method, stop, .. } = self.around;
         pause(Duration::ZERO, stop)?;
-        let mut rows = Vec::new();
-        let reset_link = if *settings == self.as_it_is {
-            // Not `set`, which would also repair the drift that is part of how the host is.
-            self.trial.reset().map_err(Fault::Host)?;
-            std::mem::take(&mut self.links_differ)
-        } else {
-            rows = self.set(settings)?;
-            let reset_link = rows.iter().any(|row| row.resets_link && row.changed());
-            self.links_differ |= reset_link;
-            reset_link
-        };
-        if reset_link {
-            pause(LINK_RECOVERY, stop)?;
-        }
-        let server = self.jobs[workload].serve(&self.around)?;
-        if server.is_some() && settings.keys().any(|key| key.starts_with("process.")) {
-            // Its workers may still be starting.
+        let mut rows = self.switch(settings)?;
+        let server = self.serve(workload)?;
+        let settings = &settings.unwrap_or(&self.as_it_is).clone();
+        // As the daemon would for a server that has just started.
+        if server.is_some() && settings.keys().any(|key| process_table(key).is_some()) {
+            rows.retain(|row| process_table(&row.key).is_none());
+            rows.extend(self.set(settings, Scope::Processes)?);
             pause(method.settle, stop)?;
-            rows = self.set(settings)?;
         }
-        pause(method.settle, stop)?;
         let is_amiss = |row: &&Setting| {
             let is_new =
                 !row.restoring && self.as_it_is.0.get(&row.key) != settings.0.get(&row.key);
@@ -159,19 +180,28 @@ impl<'a> HostRig<'a> {
 }
 
 impl Rig for HostRig<'_> {
-    fn measure(&mut self, settings: &Settings, workload: usize) -> Result<Measurement, Fault> {
+    fn measure(
+        &mut self,
+        settings: Option<&Settings>,
+        workload: usize,
+    ) -> Result<Measurement, Fault> {
         let (_server, flags) = self.stage(settings, workload)?;
         let before = Reading::take(self.around.host);
-        let mut measurement = self.jobs[workload].run(&self.around)?;
+        let mut measurement = self.jobs[workload].run(&self.around, self.io)?;
         Reading::take(self.around.host).since(&before, &mut measurement);
         measurement.flags.extend(flags);
         Ok(measurement)
     }
 
-    fn flame(&mut self, settings: &Settings, workload: usize) -> Result<String, Fault> {
+    fn flame(&mut self, settings: Option<&Settings>, workload: usize) -> Result<String, Fault> {
         let _staged = self.stage(settings, workload)?;
         let recording = Recording::start(self.around.folder, self.around.stop)?;
-        self.jobs[workload].run(&self.around)?;
+        self.jobs[workload].run(&self.around, self.io)?;
         recording.finish(self.around.stop)
+    }
+
+    fn greet_clients(&mut self) -> Result<(), Fault> {
+        self.switch(None)?;
+        Clients { method: self.around.method, stop: self.around.stop }.greet().map(drop)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use load::{Load, Report};
+use load::{Io, Load, Report};
 
 use super::child::wait_for;
 use super::clients::Clients;
@@ -20,6 +20,7 @@ pub(super) struct Traffic<'a> {
     pub url: &'a str,
     /// Where a local generator runs; empty for anywhere.
     pub cpus: &'a [usize],
+    pub io: Io,
     pub stop: &'a AtomicBool,
 }
 
@@ -34,12 +35,13 @@ impl Traffic<'_> {
             (self.method.connections, self.method.threads, rate);
         (plan.warmup, plan.duration) = (self.method.warmup, self.method.duration);
         (plan.headers, plan.cpus) = (self.method.headers.clone(), self.cpus.to_vec());
+        plan.io = self.io;
         Ok(plan)
     }
 
     fn run(&self, rate: Option<f64>) -> Result<Report, Fault> {
         if !self.method.clients.is_empty() {
-            return Clients { method: self.method, stop: self.stop }.run(self.url, rate);
+            return Clients { method: self.method, stop: self.stop }.run(self.url, rate, self.io);
         }
         let failed = |error: load::Error| Fault::Workload(error.to_string());
         let running =
@@ -66,7 +68,7 @@ fn score(
         }
         Goal::Throughput => Ok(measurement(&report, fastest)),
         Goal::Latency { percentile } => {
-            Ok(measurement(&report, report.histogram.percentile_us(percentile).max(0.001)))
+            Ok(measurement(&report, latency_with_failures(&report, percentile).max(0.001)))
         }
         Goal::BoundedThroughput { percentile, bound_us } => {
             let meets = |report: &Report| {
@@ -95,6 +97,20 @@ fn score(
                 missed
             }))
         }
+    }
+}
+
+/// A percentile in which every failure is as slow as a timeout, so that failing fast wins nothing.
+/// The histogram doesn't say which samples were error replies; they are taken to be its quickest.
+fn latency_with_failures(report: &Report, percentile: f64) -> f64 {
+    let (errors, samples) = (&report.errors, report.histogram.len() as f64);
+    let lost_datagrams = if report.loss.is_some() { errors.timeout } else { 0 };
+    let unrecorded = errors.connect + errors.read + errors.write + lost_datagrams;
+    let rank = percentile / 100.0 * (samples + unrecorded as f64) + errors.status as f64;
+    if rank <= samples {
+        report.histogram.percentile_us(100.0 * rank / samples)
+    } else {
+        report.histogram.percentile_us(100.0).max(load::TIMEOUT.as_secs_f64() * 1e6)
     }
 }
 
@@ -159,6 +175,21 @@ mod tests {
         assert!((7800.0..=8000.0).contains(&under(500.0).score));
         assert_eq!(under(1e6).score, 9990.0);
         assert_eq!(under(50.0).flags[0].kind, Doubt::BoundNeverMet);
+    }
+
+    #[test]
+    fn failing_fast_is_no_gain_in_latency() {
+        let median_ms = |quick_errors: u64, resets: u64| {
+            let mut report = Report::default();
+            (report.errors.status, report.errors.read) = (quick_errors, resets);
+            (0..quick_errors).for_each(|_| report.histogram.record(Duration::from_micros(5)));
+            (1..=100).for_each(|ms| report.histogram.record(Duration::from_millis(ms)));
+            (latency_with_failures(&report, 50.0) / 1e3).round()
+        };
+        assert_eq!(
+            [(0, 0), (60, 0), (0, 50), (900, 0)].map(|(a, b)| median_ms(a, b)),
+            [50.0, 80.0, 75.0, 2000.0]
+        );
     }
 
     #[test]

@@ -21,10 +21,16 @@ const LOSSES_TO_PAUSE: usize = 5;
 
 /// The host and its workloads, as far as a run cares.
 pub(crate) trait Rig {
-    /// Sets the host so, and runs a workload once.
-    fn measure(&mut self, settings: &Settings, workload: usize) -> Result<Measurement, Fault>;
+    /// Sets the host so, or with None puts it back, and runs a workload once.
+    fn measure(
+        &mut self,
+        settings: Option<&Settings>,
+        workload: usize,
+    ) -> Result<Measurement, Fault>;
     /// The same under perf; gives folded stacks.
-    fn flame(&mut self, settings: &Settings, workload: usize) -> Result<String, Fault>;
+    fn flame(&mut self, settings: Option<&Settings>, workload: usize) -> Result<String, Fault>;
+    /// Puts the host back, and asks every client to answer.
+    fn greet_clients(&mut self) -> Result<(), Fault>;
 }
 
 /// Why a run stopped with trials left that this boot could give.
@@ -46,6 +52,8 @@ pub(crate) struct Runner<'a> {
     rig: &'a mut dyn Rig,
     tell: &'a mut dyn FnMut(Progress),
     losses: usize,
+    /// The settings under which a client was lost, with no score since.
+    suspects: Vec<Settings>,
 }
 
 impl<'a> Runner<'a> {
@@ -54,7 +62,7 @@ impl<'a> Runner<'a> {
         rig: &'a mut dyn Rig,
         tell: &'a mut dyn FnMut(Progress),
     ) -> Self {
-        Self { journal, rig, tell, losses: 0 }
+        Self { journal, rig, tell, losses: 0, suspects: Vec::new() }
     }
 
     /// Does all that can be done in this boot. `visit` is given if the run made the boot.
@@ -78,11 +86,11 @@ impl<'a> Runner<'a> {
     fn trial(
         &mut self,
         purpose: Purpose,
-        settings: &Settings,
+        settings: Option<&Settings>,
         workload: usize,
     ) -> Result<bool, Halt> {
         let start = Instant::now();
-        let outcome = match self.rig.measure(settings, workload) {
+        let outcome = match self.measure(settings, workload) {
             Ok(measurement) => Outcome::Measured(measurement),
             Err(Fault::ClientLost(cause)) => Outcome::Spoiled(cause),
             Err(fault @ Fault::Interrupted) => return Err(Halt::Paused(fault.to_string())),
@@ -97,6 +105,26 @@ impl<'a> Runner<'a> {
             Outcome::Spoiled(cause) if self.losses >= LOSSES_TO_PAUSE => Err(Halt::Paused(cause)),
             outcome => Ok(matches!(outcome, Outcome::Measured(_))),
         }
+    }
+
+    /// A client that is lost twice under the same settings, and answers without them, was cut off
+    /// by them. That counts against the settings, or the run would try them for ever.
+    fn measure(
+        &mut self,
+        settings: Option<&Settings>,
+        workload: usize,
+    ) -> Result<Measurement, Fault> {
+        let outcome = self.rig.measure(settings, workload);
+        match (&outcome, settings) {
+            (Err(Fault::ClientLost(cause)), Some(settings)) if self.suspects.contains(settings) => {
+                self.rig.greet_clients()?;
+                return Err(Fault::Workload(format!("these settings cut off {cause}")));
+            }
+            (Err(Fault::ClientLost(_)), Some(settings)) => self.suspects.push(settings.clone()),
+            (Ok(_), _) => self.suspects.retain(|suspect| Some(suspect) != settings),
+            _ => {}
+        }
+        outcome
     }
 
     /// The mean time of a trial, once there has been one.

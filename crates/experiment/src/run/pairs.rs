@@ -71,9 +71,9 @@ impl Runner<'_> {
     ) -> Result<bool, Halt> {
         let plan = &self.record().plan;
         let (settings, workload) =
-            (plan.arms[arm].settings.clone(), plan.comparisons[comparison].workload);
+            (plan.arms[arm].to_set().cloned(), plan.comparisons[comparison].workload);
         self.announce(plan.comparisons[comparison].name.clone(), left);
-        self.trial(Purpose::Side { comparison, pair, arm }, &settings, workload)
+        self.trial(Purpose::Side { comparison, pair, arm }, settings.as_ref(), workload)
     }
 
     /// Profiles each step of the ladder that runs in `boot`.
@@ -88,7 +88,7 @@ impl Runner<'_> {
         for (done, &(workload, arm)) in wanted.iter().enumerate() {
             let step = self.record().plan.arms[arm].clone();
             self.announce(format!("flame graph of {}", step.name), wanted.len() - done);
-            let folded = match self.rig.flame(&step.settings, workload) {
+            let folded = match self.rig.flame(step.to_set(), workload) {
                 Ok(folded) => folded,
                 Err(fault @ Fault::Interrupted) => return Err(Halt::Paused(fault.to_string())),
                 Err(fault @ Fault::Host(_)) => return Err(Halt::Error(fault.into())),

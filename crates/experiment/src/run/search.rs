@@ -30,7 +30,7 @@ impl Runner<'_> {
             let choice = search.propose();
             self.announce("searching".to_owned(), left);
             let settings = space.settings_of(&choice).holding(&space.held);
-            self.trial(Purpose::Search { choice: choice.clone() }, &settings, 0)?;
+            self.trial(Purpose::Search { choice: choice.clone() }, Some(&settings), 0)?;
             self.record().trials.last().inspect(|trial| observe(&mut search, &choice, trial));
         }
         let winner = describe(&space, search.winner(), sign);

@@ -14,9 +14,10 @@ use crate::{Goal, Method, Workload};
 pub(crate) struct Scripted<F>(pub usize, pub F);
 
 impl<F: FnMut(usize, &[&str]) -> Result<f64, Fault>> Rig for Scripted<F> {
-    fn measure(&mut self, settings: &Settings, _: usize) -> Result<Measurement, Fault> {
+    fn measure(&mut self, settings: Option<&Settings>, _: usize) -> Result<Measurement, Fault> {
         self.0 += 1;
-        let score = self.1(self.0, &settings.keys().collect::<Vec<_>>())?;
+        let score =
+            self.1(self.0, &settings.iter().flat_map(|all| all.keys()).collect::<Vec<_>>())?;
         let latency_us =
             Some(Latency::from_curve(Latency::PERCENTILES.map(|each| each * 1e3 / score)));
         Ok(Measurement {
@@ -28,7 +29,11 @@ impl<F: FnMut(usize, &[&str]) -> Result<f64, Fault>> Rig for Scripted<F> {
         })
     }
 
-    fn flame(&mut self, _: &Settings, _: usize) -> Result<String, Fault> {
+    fn greet_clients(&mut self) -> Result<(), Fault> {
+        self.1(self.0, &[]).map(drop)
+    }
+
+    fn flame(&mut self, _: Option<&Settings>, _: usize) -> Result<String, Fault> {
         Ok("server;<script>recv 7\nserver;send 9".to_owned())
     }
 }
@@ -38,7 +43,7 @@ pub(crate) fn plan(names: &[&str], method: Method) -> Plan {
     let arm = |name: &&str| Arm {
         name: (*name).to_owned(),
         settings: Settings([((*name).to_owned(), 1.into())].into()),
-        boot: Boot::default(),
+        ..Arm::default()
     };
     let comparison = |(index, name): (usize, &&str)| Comparison {
         name: (*name).to_owned(),
@@ -156,6 +161,36 @@ fn a_lost_client_spoils_its_pair_and_one_that_stays_lost_pauses_the_run() {
         bench.run(None, |trial, keys| if trial == 2 { lost() } else { wobbly(trial, keys) });
     assert_eq!(verdicts(&record), [(Verdict::Better, 5)]);
     assert!(Summary::new(&record).warnings[0].starts_with("6 of "));
+}
+
+fn cut_off_by_key(trial: usize, keys: &[&str]) -> Result<f64, Fault> {
+    match keys.contains(&"cuts") {
+        true => Err(Fault::ClientLost("client a: gone".to_owned())),
+        false => wobbly(trial, keys),
+    }
+}
+
+#[test]
+fn settings_that_cut_off_the_client_are_given_up() {
+    let bench = Bench::new(plan(&["good", "cuts"], Method::default()));
+    let (record, end) = bench.run(None, cut_off_by_key);
+    assert!(end.is_ok() && record.is_finished());
+    assert!(record.abandoned(1).unwrap().contains("these settings cut off client a"));
+}
+
+#[test]
+fn a_search_goes_round_a_setting_that_cuts_off_the_client() {
+    let space = serde_json::json!({
+        "budget": {"trials": 80},
+        "settings": [{"key": "good", "values": [1]}, {"key": "cuts", "values": [1]}],
+        "frame": {},
+        "held": {},
+    });
+    let mut plan = plan(&["good"], Method { pairs: 5, ..Method::default() });
+    (plan.space, plan.comparisons) = (serde_json::from_value(space).unwrap(), Vec::new());
+    let (record, end) = Bench::new(plan).run(None, cut_off_by_key);
+    assert!(end.is_ok(), "{end:?}");
+    assert_eq!(record.winner.unwrap().settings.keys().collect::<Vec<_>>(), ["good"]);
 }
 
 #[test]

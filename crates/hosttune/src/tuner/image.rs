@@ -15,7 +15,6 @@ use crate::paths::{CONFIG_DIR, STATE_DIR};
 use crate::{Error, Paths, Report};
 
 const UNIT: &str = "hosttune.service";
-const AT_BOOT: &str = "/etc/systemd/system/multi-user.target.wants/hosttune.service";
 
 /// A system's files, mounted or unpacked in a folder. Nothing of the builder is read or changed.
 pub struct Image(Tuner);
@@ -61,7 +60,7 @@ impl Image {
                 let enabled = self.enable_daemon()?;
                 let committed = tuner.commit(&mut journal, &active, &settings, options);
                 if enabled && committed.is_err() {
-                    drop(tuner.host.files.remove(AT_BOOT));
+                    drop(tuner.host.unit(UNIT).disable());
                 }
                 committed.map(|()| settings)
             });
@@ -137,14 +136,9 @@ impl Image {
 
     /// True if it was not enabled before.
     fn enable_daemon(&self) -> Result<bool, Error> {
-        let host = &self.0.host;
-        match host.unit(UNIT).sources().first() {
-            Some(file) if !host.files.exists(AT_BOOT) => {
-                let failed = |error| Error::Other(format!("can't enable {UNIT}: {error}"));
-                host.files.symlink(AT_BOOT, file).map(|()| true).map_err(failed)
-            }
-            _ => Ok(false),
-        }
+        let unit = self.0.host.unit(UNIT);
+        let enabled = unit.sources().first().map_or(Ok(false), |file| unit.enable(file));
+        enabled.map_err(|error| Error::Other(format!("can't enable {UNIT}: {error}")))
     }
 
     fn report(

@@ -191,6 +191,6 @@ impl Tuner {
     }
 
     fn tuned_runs(&self) -> bool {
-        self.host.files.exists("/run/systemd/units/invocation:tuned.service")
+        self.host.unit("tuned").is_active()
     }
 }

@@ -14,6 +14,12 @@ pub enum Scope {
     Processes,
 }
 
+impl Scope {
+    pub(super) fn covers(self, knob: &str) -> bool {
+        self == Self::Everything || knob == "process"
+    }
+}
+
 impl Tuner {
     /// Takes the profile of hosttune.toml, unless an operator has applied one or rolled back.
     /// Returns what that changed.
@@ -71,7 +77,7 @@ impl Tuner {
             OnDrift::Repair => Drift::Repair { now: now.uptime as u64 },
             OnDrift::Report => Drift::Report { now: now.uptime as u64 },
         };
-        let knobs = knobs_where(|knob| scope == Scope::Everything || knob == "process");
+        let knobs = knobs_where(|knob| scope.covers(knob));
         let job = Job { knobs: &knobs, ..self.job(profile, self.policy(active.as_ref())) };
         let mut settings = job.settle(&mut journal, drift);
         self.name_tuned(&mut settings);

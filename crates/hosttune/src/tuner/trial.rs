@@ -3,7 +3,7 @@
 use engine::{Failure, Job, Policy};
 use knobs::Profile;
 
-use super::{Journal, Knobs, Tuner, is_for_boot, knobs_where};
+use super::{Journal, Scope, Tuner, is_for_boot, knobs_where};
 use crate::{Error, Report};
 
 /// Holds the lock, so the daemon leaves the host alone. The host goes back when this is dropped,
@@ -11,7 +11,6 @@ use crate::{Error, Report};
 pub struct Trial<'a> {
     tuner: &'a Tuner,
     journal: Journal,
-    knobs: Knobs,
     allow_insecure: bool,
 }
 
@@ -24,26 +23,22 @@ impl Tuner {
             return Err(Error::Other(message.to_owned()));
         }
         self.post_guard()?;
-        Ok(Trial {
-            tuner: self,
-            journal,
-            knobs: knobs_where(|knob| !is_for_boot(knob)),
-            allow_insecure,
-        })
+        Ok(Trial { tuner: self, journal, allow_insecure })
     }
 }
 
 impl Trial<'_> {
-    /// The profile in force before the trial, and whether it may lower security.
-    pub fn active(&self) -> Option<(&Profile, bool)> {
+    /// The profile in force before the trial.
+    pub fn active(&self) -> Option<&Profile> {
         let active = self.journal.state.record.active.as_ref()?;
-        Some((self.tuner.pick(&active.choice, active.forced).ok()?, active.allow_insecure))
+        self.tuner.pick(&active.choice, active.forced).ok()
     }
 
     /// Tunes the host as applying `profile` would. After an error it is as before the trial.
-    pub fn set(&mut self, profile: &Profile) -> Result<Report, Error> {
+    pub fn set(&mut self, profile: &Profile, scope: Scope) -> Result<Report, Error> {
+        let knobs = knobs_where(|knob| scope.covers(knob) && !is_for_boot(knob));
         let policy = Policy { allow_insecure: self.allow_insecure, ..Policy::default() };
-        let job = Job { knobs: &self.knobs, ..self.tuner.job(Some(profile), policy) };
+        let job = Job { knobs: &knobs, ..self.tuner.job(Some(profile), policy) };
         match job.attempt(&mut self.journal, false, &mut |_| {}) {
             Ok(settings) => Ok(Report::of_writes(Some(profile.name.clone()), settings)),
             Err(failure) => Err(self.tuner.abort(&mut self.journal, Error::Refused(failure))),

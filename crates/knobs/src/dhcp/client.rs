@@ -73,7 +73,7 @@ impl Client {
         if Self::all(host).iter().any(is_sibling) {
             return unsupported("one dhclient serves several links; run one for each".to_owned());
         }
-        if !host.files.exists("/run/systemd/system") {
+        if !host.runs_systemd() {
             return unsupported("without systemd, rollback could not start it again".to_owned());
         }
         match self.process.unit() {

@@ -4,12 +4,12 @@ use std::io;
 
 use engine::Obstacle;
 use linux::Host;
+use linux::systemd::{RUNTIME_UNITS, quote, quote_argument};
 use serde::{Deserialize, Serialize};
 
 use super::client::Client;
 
 const NOTES: &str = "/run/hosttune/dhcp";
-const UNITS: &str = "/run/systemd/system";
 const VERSION: u32 = 1;
 pub(super) const OUR_UNITS: &str = "hosttune-dhclient-";
 /// In place only while the unit is being stopped. Its own `ExecStop` is often `dhclient -r`.
@@ -35,7 +35,7 @@ fn path(link: u32) -> String {
 }
 
 fn drop_in(unit: &str) -> String {
-    format!("{UNITS}/{unit}.d/zz-hosttune-dhcp.conf")
+    format!("{RUNTIME_UNITS}/{unit}.d/zz-hosttune-dhcp.conf")
 }
 
 fn failed(action: &str) -> impl Fn(io::Error) -> Obstacle {
@@ -98,8 +98,7 @@ impl Note {
                 }
                 Launch::Command { program, arguments } => {
                     let unit = format!("{OUR_UNITS}{link}-{number}.service");
-                    let text = unit_file(program, arguments);
-                    host.files.replace(&format!("{UNITS}/{unit}"), text.as_bytes())?;
+                    host.unit(&unit).install_for_this_boot(&unit_file(program, arguments))?;
                     unit
                 }
             };
@@ -121,25 +120,14 @@ fn kill(host: &Host, pid: u32, arguments: &[String]) -> io::Result<()> {
 
 /// Fits a client that forks and one that doesn't, and stays up through a shutdown.
 fn unit_file(program: &str, arguments: &[String]) -> String {
-    let words: Vec<_> = arguments.iter().map(|word| quoted(word)).collect();
+    let words: Vec<_> = arguments.iter().map(|word| quote_argument(word)).collect();
     format!(
         "[Unit]\nDescription=DHCP client, started again by hosttune\nDefaultDependencies=no\n\n\
          [Service]\nExecStart={} {}\nRemainAfterExit=yes\nKillSignal=SIGKILL\n\
          SuccessExitStatus=SIGKILL\n",
-        quoted(&format!("@{program}")),
+        quote(&format!("@{program}")),
         words.join(" ")
     )
-}
-
-/// One word of a command in a unit file, with nothing in it expanded.
-fn quoted(word: &str) -> String {
-    let escape = |c: char| match c {
-        '%' | '$' => format!("{c}{c}"),
-        _ if c.is_ascii_control() || "\"\\;".contains(c) => format!("\\x{:02x}", u32::from(c)),
-        _ => c.to_string(),
-    };
-    let escaped: String = word.chars().map(escape).collect();
-    if word.is_empty() || word.contains([' ', '\'']) { format!("\"{escaped}\"") } else { escaped }
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use engine::{Change, Knob, Obstacle, Slot, Value, Wish};
 use linux::irqbalance::{self, UNIT};
+use linux::systemd::RUNTIME_UNITS;
 use linux::{CpuSet, Host, queues};
 
 use super::port;
@@ -19,7 +20,6 @@ use crate::{Definition, Key, Profile, Shape};
 
 const KEY: &str = "placement.ban_from_irqbalance";
 /// Programs take this folder to mean that systemd is running, so it is never created.
-const RUNTIME_UNITS: &str = "/run/systemd/system";
 const DROP_IN: &str = "/run/systemd/system/irqbalance.service.d/zz-hosttune.conf";
 /// The IRQs, once the ban is in effect. Until then, whether irqbalance was running.
 const RECEIPT: &str = "/run/systemd/system/irqbalance.service.d/hosttune-banned.json";

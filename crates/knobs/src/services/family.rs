@@ -115,7 +115,7 @@ fn is_running(host: &Host, unit: &Unit<'_>, service: &Unit<'_>) -> bool {
     if unit.name.ends_with(".service") {
         return unit.is_active();
     }
-    if unit.is_masked() || !unit.is_installed() || !host.files.exists("/run/systemd/system") {
+    if unit.is_masked() || !unit.is_installed() || !host.runs_systemd() {
         return false;
     }
     let keys = ["ListenStream", "ListenDatagram", "ListenSequentialPacket"];

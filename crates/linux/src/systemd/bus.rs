@@ -44,7 +44,7 @@ impl Units for SystemBus {
 }
 
 fn is_running() -> bool {
-    Path::new("/run/systemd/system").is_dir()
+    Path::new(super::RUNTIME_UNITS).is_dir()
 }
 
 fn connected(work: impl AsyncFnOnce(&Connection) -> io::Result<()> + Send) -> io::Result<()> {

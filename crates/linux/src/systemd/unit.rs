@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
 
+use super::{PERSISTENT_UNITS, RUNTIME_UNITS};
 use crate::Host;
 
 const CONTROL: &str = "/etc/systemd/system.control";
-const ETC: &str = "/etc/systemd/system";
 /// systemd's search path, in which the first file of a name wins.
 const FOLDERS: [&str; 9] = [
     CONTROL,
     "/run/systemd/transient",
-    ETC,
-    "/run/systemd/system",
+    PERSISTENT_UNITS,
+    RUNTIME_UNITS,
     "/run/systemd/generator",
     "/usr/local/lib/systemd/system",
     "/usr/lib/systemd/system",
@@ -41,7 +41,7 @@ const TYPES: [&str; 11] = [
 
 #[derive(Clone)]
 pub struct Unit<'h> {
-    host: &'h Host,
+    pub(super) host: &'h Host,
     /// Its own name, not an alias, with its type.
     pub name: String,
 }
@@ -73,8 +73,9 @@ impl Host {
 
     /// The names of the units that are masked in /etc.
     pub fn masked_units(&self) -> BTreeSet<String> {
-        let names =
-            [CONTROL, ETC].into_iter().flat_map(|at| self.files.list(at).unwrap_or_default());
+        let names = [CONTROL, PERSISTENT_UNITS]
+            .into_iter()
+            .flat_map(|at| self.files.list(at).unwrap_or_default());
         names.filter(|name| Unit { host: self, name: name.clone() }.is_masked()).collect()
     }
 
@@ -112,7 +113,7 @@ fn is_part_of_boot(folder: &str, wants: &str) -> bool {
     const LATER: [&str; 8] =
         ["sleep", "suspend", "hibernate", "hybrid-sleep", "shutdown", "reboot", "halt", "poweroff"];
     let owner = wants.split('.').next().unwrap_or(wants);
-    BOOT.contains(&owner) || folder == ETC && !LATER.contains(&owner)
+    BOOT.contains(&owner) || folder == PERSISTENT_UNITS && !LATER.contains(&owner)
 }
 
 impl Unit<'_> {
@@ -201,7 +202,7 @@ impl Unit<'_> {
     /// Where `systemctl mask` puts it or, if the unit's own file is there, the one place above.
     fn mask_path(&self) -> String {
         let (files, name) = (&self.host.files, &self.name);
-        let (usual, above) = (format!("{ETC}/{name}"), format!("{CONTROL}/{name}"));
+        let (usual, above) = (format!("{PERSISTENT_UNITS}/{name}"), format!("{CONTROL}/{name}"));
         let taken = files.exists(&usual) && files.link(&usual).ok().as_deref() != Some(MASK);
         if taken || files.exists(&above) { above } else { usual }
     }

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use self::dialer::Dialer;
 use self::ledger::Clock;
-pub use self::plan::Plan;
+pub use self::plan::{Plan, TIMEOUT};
 use self::protocol::Protocol;
 pub use self::target::{Scheme, Target};
 use self::worker::{Counts, Shared, Worker};

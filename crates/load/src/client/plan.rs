@@ -7,6 +7,9 @@ use super::{Scheme, Target};
 use crate::error::{Error, invalid};
 use crate::{Io, wire};
 
+/// How long a request may take, unless the plan says otherwise.
+pub const TIMEOUT: Duration = Duration::from_secs(2);
+
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Plan {
@@ -60,7 +63,7 @@ impl Plan {
             cpus: Vec::new(),
             warmup: Duration::from_secs(2),
             duration: Duration::from_secs(10),
-            timeout: Duration::from_secs(2),
+            timeout: TIMEOUT,
             rate: None,
             pipeline,
             reconnect: false,
