@@ -47,9 +47,8 @@ pub enum Failure {
 fn describe(settings: &[Setting]) -> String {
     const MOST: usize = 12;
     let line = |setting: &Setting| {
-        let on = if setting.target.is_empty() { "" } else { " on " };
         let reason = setting.reason.as_deref().unwrap_or(setting.state.name());
-        format!("{}{on}{}: {reason}", setting.key, setting.target)
+        format!("{}: {reason}", setting.subject())
     };
     let mut lines: Vec<_> = settings.iter().take(MOST).map(line).collect();
     if settings.len() > MOST {

@@ -12,6 +12,7 @@ mod ledger;
 mod pass;
 mod setting;
 mod store;
+mod version;
 
 pub use job::{Drift, Failure, Job, Policy};
 pub use journal::{Journal, State};
@@ -21,3 +22,4 @@ pub use knob::{
 pub use ledger::Books;
 pub use setting::{Setting, SettingState};
 pub use store::{JournalError, Store};
+pub use version::newer_version;

@@ -107,6 +107,12 @@ impl Setting {
         }
     }
 
+    /// The key, and its target if it has one.
+    pub fn subject(&self) -> String {
+        let on = if self.target.is_empty() { "" } else { " on " };
+        format!("{}{on}{}", self.key, self.target)
+    }
+
     pub fn changed(&self) -> bool {
         self.previous.is_some()
     }

@@ -110,19 +110,14 @@ impl Store {
     }
 
     fn load_copy(&self, copy: usize) -> Result<Option<Contents>, JournalError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let path = self.path(copy);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.map_err(failed("read", &path))?,
         };
         // Only the first value counts: a crash may leave a longer, older one's tail after it.
-        let input = || serde_json::Deserializer::from_slice(&bytes);
-        let detail = match Envelope::deserialize(&mut input()) {
+        let detail = match Envelope::deserialize(&mut serde_json::Deserializer::from_slice(&bytes))
+        {
             Ok(Envelope { version: VERSION, sequence, crc32, state })
                 if crc32 == checksum(sequence, state.get()) =>
             {
@@ -135,12 +130,10 @@ impl Store {
             Ok(_) => "its checksum is wrong".to_owned(),
             Err(error) => error.to_string(),
         };
-        match Versioned::deserialize(&mut input()) {
-            Ok(Versioned { version }) if version > VERSION => {
-                Err(JournalError::Newer { path, found: version })
-            }
-            _ => Err(JournalError::Corrupt { path, detail }),
-        }
+        Err(match crate::newer_version(&bytes, VERSION) {
+            Some(found) => JournalError::Newer { path, found },
+            None => JournalError::Corrupt { path, detail },
+        })
     }
 
     /// Stores `state`. It counts as stored once one copy is.

@@ -6,8 +6,6 @@ use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
-
 use crate::Error;
 use crate::record::{Entry, Record, VERSION};
 
@@ -48,18 +46,12 @@ pub(crate) fn read(path: &Path) -> Result<Record, Error> {
 
 /// The record, and the length of the file without a torn last line.
 fn parse(path: &Path) -> Result<(Record, usize), Error> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-
     let file = fs::read(path).map_err(Error::file("read", path))?;
     let bytes = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&file);
     let unusable = |cause: &dyn std::fmt::Display| {
         Error::Invalid(format!("{} does not hold the results of a run: {cause}", path.display()))
     };
-    let version = Versioned::deserialize(&mut serde_json::Deserializer::from_slice(bytes));
-    if let Ok(Versioned { version: found @ 2.. }) = version {
+    if let Some(found) = hosttune::newer_version(bytes, VERSION) {
         return Err(Error::Invalid(format!(
             "{} has format {found}, and this tunectl reads format {VERSION}: upgrade it",
             path.display()

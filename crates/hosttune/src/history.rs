@@ -148,6 +148,10 @@ impl Log {
         }
     }
 
+    pub fn action(&self, number: u64) -> Option<Action> {
+        Some(self.read(number).ok()?.event.action)
+    }
+
     /// What was active after an entry.
     pub fn active_after(&self, number: u64, last: u64) -> Result<Option<Active>, Error> {
         let found =

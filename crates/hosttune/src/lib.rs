@@ -14,7 +14,7 @@ mod survey;
 mod tuner;
 
 pub use config::{Config, OnDrift};
-pub use engine::{Setting, SettingState};
+pub use engine::{Setting, SettingState, newer_version};
 pub use error::Error;
 pub use history::{Action, Event, History, Repair};
 pub use paths::Paths;

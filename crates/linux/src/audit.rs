@@ -40,7 +40,9 @@ fn ask(kind: u16, flags: u16, payload: &[u8]) -> io::Result<Vec<Vec<u8>>> {
         let absent = error.raw_os_error() == Some(libc::EPROTONOSUPPORT);
         if absent { io::ErrorKind::Unsupported.into() } else { error }
     })?;
-    socket.ask(kind, flags, payload)
+    Ok(socket
+        .ask(kind, flags, payload, |reply| Some(reply.to_vec()))
+        .map_err(|error| error.errno)?)
 }
 
 fn never_task_rules() -> io::Result<Vec<Vec<u8>>> {

@@ -2,17 +2,18 @@
 
 use std::io;
 
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NlasIterator};
-use netlink_sys::Socket;
-use netlink_sys::protocols::NETLINK_NETFILTER;
+use netlink_packet_core::{NLM_F_DUMP, NlasIterator};
+use nix::sys::socket::SockProtocol;
+
+use crate::raw_netlink::RawNetlink;
 
 /// NFNL_SUBSYS_NFTABLES and NFT_MSG_GETCHAIN.
 const GET_CHAIN: u16 = 10 << 8 | 4;
 const CHAIN_NAME: u16 = 3;
 const CHAIN_POLICY: u16 = 5;
 const DROP: [u8; 4] = [0; 4];
-/// The netlink header, and netfilter's own four bytes.
-const HEADERS: usize = 20;
+/// Netfilter's own header, for every address family.
+const HEADER: [u8; 4] = [0; 4];
 
 pub trait Nftables {
     /// The chains in this network namespace whose policy is to drop. Asking loads nf_tables.
@@ -31,32 +32,9 @@ pub(crate) struct KernelNftables;
 
 impl Nftables for KernelNftables {
     fn dropping_chains(&self) -> io::Result<Vec<String>> {
-        let mut request = [0; HEADERS];
-        request[..4].copy_from_slice(&(HEADERS as u32).to_ne_bytes());
-        request[4..6].copy_from_slice(&GET_CHAIN.to_ne_bytes());
-        request[6..8].copy_from_slice(&(NLM_F_REQUEST | NLM_F_DUMP).to_ne_bytes());
-        let socket = Socket::new(NETLINK_NETFILTER)?;
-        socket.send(&request, 0)?;
-
-        let mut chains = Vec::new();
-        loop {
-            let (datagram, _) = socket.recv_from_full()?;
-            let mut rest = &datagram[..];
-            while let Some(&[l0, l1, l2, l3, k0, k1, .., e0, e1, e2, e3]) =
-                rest.first_chunk::<HEADERS>()
-            {
-                let length =
-                    (u32::from_ne_bytes([l0, l1, l2, l3]) as usize).clamp(HEADERS, rest.len());
-                match (u16::from_ne_bytes([k0, k1]), i32::from_ne_bytes([e0, e1, e2, e3])) {
-                    (NLMSG_DONE, 0) => return Ok(chains),
-                    (NLMSG_DONE | NLMSG_ERROR, code) => {
-                        return Err(io::Error::from_raw_os_error(-code));
-                    }
-                    _ => chains.extend(name_if_dropping(&rest[HEADERS..length])),
-                }
-                rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
-            }
-        }
+        let socket = RawNetlink::open(SockProtocol::NetlinkNetFilter)?;
+        let keep = |reply: &[u8]| name_if_dropping(reply.get(HEADER.len()..)?);
+        Ok(socket.ask(GET_CHAIN, NLM_F_DUMP, &HEADER, keep).map_err(|error| error.errno)?)
     }
 }
 

@@ -1,14 +1,24 @@
-//! Blocking netlink, for the small protocols whose messages are plain C structs.
+//! Blocking netlink, for queries whose replies are read in place and not decoded in full.
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
 
-use netlink_packet_core::{NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer};
+use netlink_packet_core::{
+    NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_MULTIPART, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer,
+};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, sockopt};
 use nix::sys::time::TimeVal;
 
+use crate::net::NetError;
+
 pub(crate) const HEADER: usize = 16;
+/// The largest datagram that the kernel sends in a dump.
+pub(crate) const DATAGRAM: usize = 32 << 10;
+/// The kernel answers while it takes the request, so this passes only if an answer is lost.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct RawNetlink(OwnedFd);
 
@@ -19,7 +29,11 @@ impl RawNetlink {
     }
 
     pub fn over(socket: OwnedFd) -> io::Result<Self> {
-        socket::setsockopt(&socket, sockopt::ReceiveTimeout, &TimeVal::new(5, 0))?;
+        socket::setsockopt(
+            &socket,
+            sockopt::ReceiveTimeout,
+            &TimeVal::new(PATIENCE.as_secs() as _, 0),
+        )?;
         Ok(Self(socket))
     }
 
@@ -43,25 +57,46 @@ impl RawNetlink {
         }
     }
 
-    /// Sends a request and gives the payloads of its replies, up to an acknowledgement, the end of
-    /// a list, or a reply that stands alone.
-    pub fn ask(&self, kind: u16, flags: u16, payload: &[u8]) -> io::Result<Vec<Vec<u8>>> {
-        self.send(kind, flags, payload)?;
-        let (mut buffer, mut replies) = (vec![0; 32 * 1024], Vec::new());
+    /// Sends a request, and keeps what `keep` makes of each reply's payload, up to an
+    /// acknowledgement, the end of a list, or a reply that stands alone.
+    pub fn ask<T>(
+        &self,
+        kind: u16,
+        flags: u16,
+        request: &[u8],
+        keep: impl Fn(&[u8]) -> Option<T>,
+    ) -> Result<Vec<T>, NetError> {
+        // A dump during which something changed may have missed an entry, so it is taken again.
+        let mut tries = if flags & NLM_F_DUMP == 0 { 1 } else { 4 };
         loop {
-            let mut rest = self.receive(&mut buffer, MsgFlags::empty())?;
-            while let Ok(message) = NetlinkBuffer::new_checked(rest) {
-                if matches!(message.message_type(), NLMSG_ERROR | NLMSG_DONE) {
-                    return match word(message.payload(), 0).map_or(0, u32::cast_signed) {
-                        0.. => Ok(replies),
-                        error => Err(io::Error::from_raw_os_error(-error)),
+            self.send(kind, flags, request)?;
+            let (kept, whole) = self.replies(&keep)?;
+            tries -= 1;
+            if whole || tries == 0 {
+                return Ok(kept);
+            }
+        }
+    }
+
+    fn replies<T>(&self, keep: impl Fn(&[u8]) -> Option<T>) -> Result<(Vec<T>, bool), NetError> {
+        let (mut buffer, mut kept, mut whole) = (vec![0; DATAGRAM], Vec::new(), true);
+        loop {
+            let datagram = match self.receive(&mut buffer, MsgFlags::empty()) {
+                Err(Errno::EAGAIN) => return Err(NetError::silence()),
+                received => received?,
+            };
+            for Message { kind, flags, payload } in messages(datagram) {
+                whole &= flags & NLM_F_DUMP_INTR == 0;
+                if matches!(kind, NLMSG_DONE | NLMSG_ERROR) {
+                    return match word(payload, 0).map_or(0, u32::cast_signed) {
+                        0.. => Ok((kept, whole)),
+                        code => Err(NetError::from_ack(flags, code, &payload[4..])),
                     };
                 }
-                replies.push(message.payload().to_vec());
-                if message.flags() & netlink_packet_core::NLM_F_MULTIPART == 0 {
-                    return Ok(replies);
+                kept.extend(keep(payload));
+                if flags & NLM_F_MULTIPART == 0 {
+                    return Ok((kept, whole));
                 }
-                rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or(&[]);
             }
         }
     }
@@ -76,4 +111,24 @@ impl AsFd for RawNetlink {
 /// The 32-bit field at `offset` of a struct.
 pub(crate) fn word(bytes: &[u8], offset: usize) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
+/// One netlink message of a datagram.
+pub(crate) struct Message<'a> {
+    pub kind: u16,
+    pub flags: u16,
+    pub payload: &'a [u8],
+}
+
+pub(crate) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
+    std::iter::from_fn(move || {
+        let buffer = NetlinkBuffer::new_checked(datagram).ok()?;
+        datagram =
+            datagram.get((buffer.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(Message {
+            kind: buffer.message_type(),
+            flags: buffer.flags(),
+            payload: buffer.payload(),
+        })
+    })
 }

@@ -51,11 +51,6 @@ impl Snapshot {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
-
         let text = decode_text(bytes);
         let newer = |version| {
             format!("it has format {version}, and this hosttune reads format {VERSION}: upgrade it")
@@ -63,9 +58,9 @@ impl Snapshot {
         match serde_json::from_str::<Self>(&text) {
             Ok(snapshot) if snapshot.version <= VERSION => Ok(snapshot),
             Ok(snapshot) => Err(newer(snapshot.version)),
-            Err(error) => Err(match serde_json::from_str(&text) {
-                Ok(Versioned { version }) if version > VERSION => newer(version),
-                _ => format!("not a snapshot ({error}); make one with `tunectl inspect --json`"),
+            Err(error) => Err(match engine::newer_version(text.as_bytes(), VERSION) {
+                Some(version) => newer(version),
+                None => format!("not a snapshot ({error}); make one with `tunectl inspect --json`"),
             }),
         }
     }

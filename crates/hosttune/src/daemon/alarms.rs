@@ -2,6 +2,7 @@
 
 use std::future::pending;
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use knobs::{ProcessWatcher, Profile};
@@ -28,7 +29,7 @@ pub(super) struct Alarms {
     /// Not tokio's timer, whose wheel wakes three times on the way to a distant deadline.
     timer: Polled<TimerFd>,
     /// Sees the lock file closed, which is how every command ends, killed or not.
-    commands: Polled<Inotify>,
+    commands: Option<Polled<Inotify>>,
     terminate: Signal,
     interrupt: Signal,
     hang_up: Signal,
@@ -48,15 +49,19 @@ fn optional<T>(what: &str, source: io::Result<T>) -> Option<T> {
         .ok()
 }
 
+fn watch_for_closes(folder: &Path) -> io::Result<Polled<Inotify>> {
+    linux::files::make_folder(folder)?;
+    let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?;
+    inotify.add_watch(folder, AddWatchFlags::IN_CLOSE_WRITE)?;
+    Polled::new(inotify)
+}
+
 impl Alarms {
     pub fn new(paths: &Paths) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let devices = optional("devices", runtime.block_on(Watcher::new()));
         let entered = runtime.enter();
-        let commands = Polled::new(Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK)?)?;
-        let watch =
-            |()| Ok(commands.source.add_watch(&paths.state, AddWatchFlags::IN_CLOSE_WRITE)?);
-        optional("the journal", std::fs::create_dir_all(&paths.state).and_then(watch));
+        let commands = optional("the journal", watch_for_closes(&paths.state));
         let timer = Polled::new(TimerFd::new(
             ClockId::CLOCK_MONOTONIC,
             TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK,
@@ -96,7 +101,7 @@ impl Alarms {
 
     /// Call after each check, which closes the lock file too.
     pub fn ignore_own_lock(&self) {
-        while self.commands.source.read_events().is_ok() {}
+        while self.commands.as_ref().is_some_and(|closes| closes.source.read_events().is_ok()) {}
     }
 
     pub fn wait(&mut self) -> Alarm {
@@ -109,7 +114,7 @@ impl Alarms {
                 _ = self.interrupt.recv() => return Alarm::Stop,
                 _ = self.hang_up.recv() => return Alarm::Reload,
                 _ = self.timer.read(TimerFd::wait) => return Alarm::Check(Scope::Everything),
-                _ = self.commands.read(Inotify::read_events) => {}
+                () = command_ended(self.commands.as_ref()) => {}
                 () = self.processes.changed() => return Alarm::Check(Scope::Processes),
                 () = device_event(devices, profile) => {}
             }
@@ -126,6 +131,11 @@ impl Alarms {
     }
 }
 
+async fn command_ended(closes: Option<&Polled<Inotify>>) {
+    let Some(closes) = closes else { return pending().await };
+    drop(closes.read(Inotify::read_events).await);
+}
+
 async fn device_event(devices: &mut Option<Watcher>, profile: Option<&Profile>) {
     let Some(devices) = devices else { return pending().await };
     loop {
@@ -138,7 +148,7 @@ async fn device_event(devices: &mut Option<Watcher>, profile: Option<&Profile>) 
             // With no profile, a rollback may still be waiting for a link to come up.
             (Event::Interface(interface), None) if interface.kind.is_none() => return,
             (Event::Interface(_), _) => {}
-            (Event::Cpu | Event::Device | Event::Overrun, _) => return,
+            (Event::Anything, _) => return,
         }
     }
 }

@@ -47,8 +47,7 @@ impl Default for Herald {
 }
 
 fn subject(setting: &Setting) -> String {
-    let on = if setting.target.is_empty() { "" } else { " on " };
-    linux::printable(&format!("{}{on}{}", setting.key, setting.target))
+    linux::printable(&setting.subject())
 }
 
 impl Herald {

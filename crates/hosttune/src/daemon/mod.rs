@@ -6,16 +6,17 @@ mod alarms;
 mod events;
 mod metrics;
 mod socket;
+mod textfile;
 
 use std::time::{Duration, Instant};
 
-use linux::files::{Files, RealFiles};
 use sd_notify::NotifyState;
 
 use self::alarms::{Alarm, Alarms};
 use self::events::Herald;
 pub use self::metrics::render as metrics;
-use crate::{Config, Error, Paths, Scope, Status, Tuner};
+use self::textfile::Textfile;
+use crate::{Config, Error, Health, Paths, Scope, Status, Tuner};
 
 /// Runs until SIGTERM or SIGINT, and leaves the tuning in place.
 pub fn run(paths: Paths) -> Result<(), Error> {
@@ -28,7 +29,8 @@ pub fn run(paths: Paths) -> Result<(), Error> {
     // Before the first pass, so that nothing that happens during it is missed.
     let alarms = Alarms::new(&paths)
         .map_err(|error| Error::Other(format!("can't watch for changes: {error}")))?;
-    Keeper { tuner: Tuner::live(paths), config, herald, alarms, unconfigured: None }.run();
+    let (tuner, textfile) = (Tuner::live(paths), Textfile::default());
+    Keeper { tuner, config, herald, alarms, textfile, unconfigured: None }.run();
     Ok(())
 }
 
@@ -37,6 +39,7 @@ struct Keeper {
     config: Config,
     herald: Herald,
     alarms: Alarms,
+    textfile: Textfile,
     /// Why the profile of hosttune.toml was not taken.
     unconfigured: Option<String>,
 }
@@ -53,7 +56,13 @@ impl Keeper {
         loop {
             match self.alarms.wait() {
                 Alarm::Stop => return notify(NotifyState::Stopping),
-                Alarm::Check(scope) => _ = self.check(scope),
+                Alarm::Check(scope) => {
+                    // The cause may have passed, such as a driver that had not bound yet.
+                    if scope == Scope::Everything && self.unconfigured.is_some() {
+                        self.configure();
+                    }
+                    self.check(scope);
+                }
                 Alarm::Reload => {
                     match Config::load(self.tuner.paths()) {
                         Ok(config) => self.config = config,
@@ -97,7 +106,10 @@ impl Keeper {
                 status.report.warnings.extend(why);
                 self.write_textfile(&mut status);
                 self.herald.announce(&status);
-                if let Some(seconds) = status.confirm_within_seconds {
+                // A disabled daemon undoes nothing, so for it the deadline would stay due.
+                if let Some(seconds) = status.confirm_within_seconds
+                    && status.health != Health::Disabled
+                {
                     next = next.min(Duration::from_secs_f64(seconds.max(0.05)));
                 }
             }
@@ -110,15 +122,12 @@ impl Keeper {
         ran
     }
 
-    fn write_textfile(&self, status: &mut Status) {
-        let Some(path) = self.config.textfile.as_ref().and_then(|path| path.to_str()) else {
-            return;
-        };
-        let (files, text) = (RealFiles::under("/"), metrics::render(status, self.tuner.host()));
-        if files.read(path).ok().as_ref() != Some(&text)
-            && let Err(error) = files.replace(path, text.as_bytes())
+    fn write_textfile(&mut self, status: &mut Status) {
+        if let Some(path) = &self.config.textfile
+            && let Err(error) =
+                self.textfile.update(path, metrics::render(status, self.tuner.host()))
         {
-            status.report.warnings.push(format!("can't write {path}: {error}"));
+            status.report.warnings.push(format!("can't write {}: {error}", path.display()));
         }
     }
 }

@@ -53,7 +53,7 @@ impl Drop for Socket {
 pub(super) fn serve(paths: &Paths, events: broadcast::Sender<Bytes>) -> Result<Socket, Error> {
     let path = paths.socket();
     let open = || -> io::Result<File> {
-        fs::create_dir_all(&paths.runtime)?;
+        linux::files::make_folder(&paths.runtime)?;
         let lock = File::options()
             .create(true)
             .append(true)

@@ -37,13 +37,9 @@ impl Tuner {
         let mut preview = |plan: &[Setting]| {
             self.warnings(plan, profile, options).iter().for_each(|line| warn(line))
         };
-        let outcome = job
-            .attempt(&mut journal, is_new || options.strict, &mut preview)
-            .map_err(Error::Refused)
-            .and_then(|settings| {
-                self.commit(&mut journal, &active, &settings, options).map(|()| settings)
-            });
-        let settings = outcome.map_err(|cause| self.abort(&mut journal, cause))?;
+        let attempt = job.attempt(&mut journal, is_new || options.strict, &mut preview);
+        let settings =
+            self.conclude(&mut journal, attempt.map_err(Error::Refused), &active, options)?;
         let warnings = self.warnings(&settings, profile, options);
         Ok(Report { warnings, ..Report::of_writes(Some(profile.name.clone()), settings) })
     }
@@ -167,7 +163,22 @@ impl Tuner {
         warnings
     }
 
-    pub(super) fn commit(
+    /// Commits an attempt that went well, and undoes one that didn't or that can't be committed.
+    pub(super) fn conclude(
+        &self,
+        journal: &mut Journal,
+        attempt: Result<Vec<Setting>, Error>,
+        active: &Active,
+        options: Options<'_>,
+    ) -> Result<Vec<Setting>, Error> {
+        attempt
+            .and_then(|settings| {
+                self.commit(journal, active, &settings, options).map(|()| settings)
+            })
+            .map_err(|cause| self.abort(journal, cause))
+    }
+
+    fn commit(
         &self,
         journal: &mut Journal,
         active: &Active,

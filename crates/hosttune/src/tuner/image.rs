@@ -53,18 +53,20 @@ impl Image {
         let active = tuner.activate(choice, &journal.state.record, options)?;
         let (profile, warning) = self.for_first_boot(&active.choice, active.forced)?;
         let job = tuner.job(Some(&profile), tuner.policy_for(&active, options));
-        let outcome = job
+        let mut enabled = false;
+        let attempt = job
             .attempt(&mut journal, true, &mut |_| {})
             .map_err(Error::Refused)
             .and_then(|settings| {
-                let enabled = self.enable_daemon()?;
-                let committed = tuner.commit(&mut journal, &active, &settings, options);
-                if enabled && committed.is_err() {
+                enabled = self.enable_daemon()?;
+                Ok(settings)
+            });
+        let settings =
+            tuner.conclude(&mut journal, attempt, &active, options).inspect_err(|_| {
+                if enabled {
                     drop(tuner.host.unit(UNIT).disable());
                 }
-                committed.map(|()| settings)
-            });
-        let settings = outcome.map_err(|cause| tuner.abort(&mut journal, cause))?;
+            })?;
         Ok(self.report(Report::of_writes, &profile, settings, warning))
     }
 

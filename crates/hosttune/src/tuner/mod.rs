@@ -166,18 +166,20 @@ impl Tuner {
             .map_err(|why| format!("{} doesn't fit this host: {why}", profile.name))
     }
 
+    /// Undoes the open transaction. The error has the settings that would not go back.
+    fn undo(&self, journal: &mut Journal) -> Result<(), Failure> {
+        let stuck = self.job(None, Policy::default()).abort(journal);
+        if stuck.is_empty() { Ok(()) } else { Err(Failure::Settings(stuck)) }
+    }
+
     /// Undoes the open transaction, and says how far that went.
     fn abort(&self, journal: &mut Journal, cause: Error) -> Error {
-        match self.job(None, Policy::default()).abort(journal) {
-            stuck if stuck.is_empty() => cause,
-            stuck => {
-                let cause = if let Error::Refused(failure) = cause {
-                    failure.to_string()
-                } else {
-                    cause.to_string()
-                };
-                Error::PartlyChanged { cause, stuck: Failure::Settings(stuck) }
+        match (self.undo(journal), cause) {
+            (Ok(()), cause) => cause,
+            (Err(stuck), Error::Refused(cause)) => {
+                Error::PartlyChanged { cause: cause.to_string(), stuck }
             }
+            (Err(stuck), cause) => Error::PartlyChanged { cause: cause.to_string(), stuck },
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use engine::{Drift, Failure, Policy, SettingState};
+use engine::{Drift, Failure, SettingState};
 
 use super::{Journal, Tuner};
 use crate::record::{Active, Record};
@@ -48,14 +48,14 @@ impl Tuner {
     pub(super) fn recover(&self, journal: &mut Journal) {
         if journal.state.books.uncommitted_by().is_some() {
             tracing::warn!("undoing an apply or a trial that was cut short");
-            let stuck = self.job(None, Policy::default()).abort(journal);
-            if !stuck.is_empty() {
-                tracing::error!("can't undo {}", Failure::Settings(stuck));
+            if let Err(stuck) = self.undo(journal) {
+                tracing::error!("can't undo {stuck}");
             }
         }
         if journal.state.record.unfinished {
             tracing::warn!("finishing a rollback that was cut short");
-            self.finish_unattended(journal, Action::Rollback);
+            let action = self.log().action(journal.state.record.last_event);
+            self.finish_unattended(journal, action.unwrap_or(Action::Rollback));
         }
         if let Some(probation) = journal.state.record.probation.clone()
             && probation.seconds_left(&self.now()) == 0.0
@@ -64,8 +64,7 @@ impl Tuner {
             // The way back in matters more than the books: it is taken even if they can't be kept.
             if let Err(error) = self.decide(journal, probation.previous.clone(), Action::Revert) {
                 tracing::error!("{error}");
-                journal.state.record.active = probation.previous;
-                journal.state.record.probation = None;
+                journal.state.record = self.decided(&journal.state.record, probation.previous);
             }
             self.finish_unattended(journal, Action::Revert);
         }
@@ -95,24 +94,33 @@ impl Tuner {
         active: Option<Active>,
         action: Action,
     ) -> Result<(), Error> {
-        let old = &journal.state.record;
-        let (number, since) = (old.last_event + 1, self.now().unix);
-        let record = Record {
+        let record = self.decided(&journal.state.record, active);
+        // A full disk must not stand in the way, so the history may go without.
+        drop(self.log().write(
+            record.last_event,
+            record.since,
+            action,
+            record.active.as_ref(),
+            &[],
+        ));
+        Ok(journal.commit(record)?)
+    }
+
+    fn decided(&self, old: &Record, active: Option<Active>) -> Record {
+        Record {
             active,
             probation: None,
             unfinished: true,
-            last_event: number,
-            since,
+            last_event: old.last_event + 1,
+            since: self.now().unix,
             ..old.clone()
-        };
-        // A full disk must not stand in the way, so the history may go without.
-        drop(self.log().write(number, since, action, record.active.as_ref(), &[]));
-        Ok(journal.commit(record)?)
+        }
     }
 
     fn settle(&self, journal: &mut Journal) -> Report {
         let active = journal.state.record.active.clone();
-        // A profile that has stopped fitting is still not to be taken for an empty one.
+        // A named profile is set though it has stopped fitting. An `auto` with no candidate left
+        // stands for the untuned host, since the change that is being undone must still go.
         let profile = active.as_ref().and_then(|active| self.pick(&active.choice, true).ok());
         let job = self.job(profile, self.policy(active.as_ref()));
         let settings = job.settle(journal, Drift::Overwrite);

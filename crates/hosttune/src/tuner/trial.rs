@@ -1,6 +1,6 @@
 //! Trying profiles in a transaction that never commits.
 
-use engine::{Failure, Job, Policy};
+use engine::{Job, Policy};
 use knobs::Profile;
 
 use super::{Journal, Scope, Tuner, is_for_boot, knobs_where};
@@ -47,13 +47,8 @@ impl Trial<'_> {
 
     /// Puts the host back as it was before the trial, which can then go on.
     pub fn reset(&mut self) -> Result<(), Error> {
-        match self.tuner.job(None, Policy::default()).abort(&mut self.journal) {
-            stuck if stuck.is_empty() => Ok(()),
-            stuck => Err(Error::PartlyChanged {
-                cause: "the trial has ended".to_owned(),
-                stuck: Failure::Settings(stuck),
-            }),
-        }
+        let ended = |stuck| Error::PartlyChanged { cause: "the trial has ended".to_owned(), stuck };
+        self.tuner.undo(&mut self.journal).map_err(ended)
     }
 }
 

@@ -10,7 +10,7 @@ use std::io;
 
 pub use image::ImageFiles;
 pub use memory::{MemoryFiles, Tree};
-pub use real::RealFiles;
+pub use real::{RealFiles, make_folder};
 pub(crate) use recorder::Recorder;
 
 /// Paths are absolute, as the host itself would spell them.

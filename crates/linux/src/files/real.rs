@@ -43,11 +43,14 @@ impl RealFiles {
 }
 
 fn folder_of(path: &Path) -> &Path {
-    path.parent().unwrap_or(path)
+    match path.parent().unwrap_or(path) {
+        folder if folder.as_os_str().is_empty() => Path::new("."),
+        folder => folder,
+    }
 }
 
 /// Like `create_dir_all`, but readable whatever the umask, and durable.
-fn make_folder(path: &Path) -> io::Result<()> {
+pub fn make_folder(path: &Path) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }

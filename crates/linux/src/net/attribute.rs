@@ -1,9 +1,7 @@
 //! Netlink attributes, read in place. Only what is asked for is decoded, so an attribute from a
 //! newer kernel can't make a whole message unreadable.
 
-use netlink_packet_core::{
-    DefaultNla, Emitable, NLA_F_NESTED, NLA_HEADER_SIZE, NetlinkBuffer, NlasIterator,
-};
+use netlink_packet_core::{DefaultNla, Emitable, NLA_F_NESTED, NLA_HEADER_SIZE, NlasIterator};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Attributes<'a>(pub &'a [u8]);
@@ -63,24 +61,4 @@ pub(super) fn attribute(kind: u16, value: impl Into<Vec<u8>>) -> Vec<u8> {
 
 pub(super) fn nest(kind: u16, inner: Vec<u8>) -> Vec<u8> {
     attribute(kind | NLA_F_NESTED, inner)
-}
-
-/// One netlink message of a datagram.
-pub(super) struct Message<'a> {
-    pub kind: u16,
-    pub flags: u16,
-    pub payload: &'a [u8],
-}
-
-pub(super) fn messages(mut datagram: &[u8]) -> impl Iterator<Item = Message<'_>> {
-    std::iter::from_fn(move || {
-        let buffer = NetlinkBuffer::new_checked(datagram).ok()?;
-        datagram =
-            datagram.get((buffer.length() as usize).next_multiple_of(4)..).unwrap_or_default();
-        Some(Message {
-            kind: buffer.message_type(),
-            flags: buffer.flags(),
-            payload: buffer.payload(),
-        })
-    })
 }

@@ -18,7 +18,7 @@ impl NetError {
     }
 
     /// From a netlink error message: its flags, its code, and all that follows the code.
-    pub(super) fn from_ack(flags: u16, code: i32, rest: &[u8]) -> Self {
+    pub(crate) fn from_ack(flags: u16, code: i32, rest: &[u8]) -> Self {
         const HEADER: usize = 16;
         const MESSAGE: u16 = 1;
         let echoed = match rest.first_chunk() {
@@ -30,6 +30,10 @@ impl NetError {
             errno: Errno::from_raw(code.saturating_abs()),
             reason: extras.and_then(|extras| Attributes(extras).text(MESSAGE)),
         }
+    }
+
+    pub(crate) fn silence() -> Self {
+        Self::because(Errno::ETIMEDOUT, "the kernel did not answer")
     }
 
     pub(super) fn garbled(detail: impl fmt::Display) -> Self {

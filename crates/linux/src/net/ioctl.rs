@@ -2,6 +2,7 @@
 //!
 //! The layouts are those of `linux/ethtool.h`. Each request is a buffer of 32-bit words, in which
 //! the first is the command.
+#![allow(unsafe_code)]
 
 use std::os::fd::AsRawFd;
 
@@ -38,9 +39,10 @@ fn word(bytes: &[u8], at: usize) -> u32 {
     u32::from_ne_bytes(bytes.as_chunks().0[at])
 }
 
-/// `buffer` must have room for the answer to its command, which every caller here sees to.
-#[allow(unsafe_code)]
-fn call(name: &str, mut buffer: Vec<u8>) -> Result<Vec<u8>> {
+/// # Safety
+///
+/// `buffer` must have room for all that its command reads and writes. The kernel isn't told its length.
+unsafe fn call(name: &str, mut buffer: Vec<u8>) -> Result<Vec<u8>> {
     let socket = socket(AddressFamily::Inet, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
         .or_else(|_| {
             socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
@@ -51,7 +53,7 @@ fn call(name: &str, mut buffer: Vec<u8>) -> Result<Vec<u8>> {
         *place = byte as libc::c_char;
     }
     interface.ifr_ifru.ifru_data = buffer.as_mut_ptr().cast();
-    // SAFETY: `interface` and `buffer` outlive the call, and the buffer has room for the answer.
+    // SAFETY: `interface` and `buffer` outlive the call, and the caller vouches for the room.
     Errno::result(unsafe {
         libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut interface)
     })?;
@@ -66,7 +68,8 @@ pub(super) struct Driver {
 }
 
 pub(super) fn driver(name: &str) -> Result<Driver> {
-    let info = call(name, request(&[GET_DRIVER], DRIVER_BYTES))?;
+    // SAFETY: the answer is one `struct ethtool_drvinfo`.
+    let info = unsafe { call(name, request(&[GET_DRIVER], DRIVER_BYTES)) }?;
     Ok(Driver {
         name: text(&info[4..36]),
         version: text(&info[36..68]),
@@ -83,8 +86,11 @@ pub(super) fn counters(link: &Link) -> Result<Counters> {
     if driver(&link.name)?.counters == 0 {
         return Err(Errno::EOPNOTSUPP.into());
     }
-    let names = call(&link.name, request(&[GET_STRINGS, STATS_NAMES], ROOM * NAME_BYTES + 12))?;
-    let values = call(&link.name, request(&[GET_STATS], ROOM * NAME_BYTES + 8))?;
+    // SAFETY: a header, and a name for each counter, of which no driver has `ROOM`.
+    let names =
+        unsafe { call(&link.name, request(&[GET_STRINGS, STATS_NAMES], ROOM * NAME_BYTES + 12)) }?;
+    // SAFETY: a header, and eight bytes for each of them.
+    let values = unsafe { call(&link.name, request(&[GET_STATS], ROOM * NAME_BYTES + 8)) }?;
     let count = word(&names, 2);
     if count != word(&values, 1) {
         return Err(Errno::EAGAIN.into());
@@ -94,13 +100,15 @@ pub(super) fn counters(link: &Link) -> Result<Counters> {
 }
 
 pub(super) fn rss(link: &Link) -> Result<Rss> {
-    let sizes = call(&link.name, request(&[GET_RSS], RSS_HEADER))?;
+    // SAFETY: asked for no entries and no key, the kernel fills in the header alone.
+    let sizes = unsafe { call(&link.name, request(&[GET_RSS], RSS_HEADER)) }?;
     let (entries, key_bytes) = (word(&sizes, 2), word(&sizes, 3));
     let key_at = RSS_HEADER + entries as usize * 4;
-    // Sizes that are no longer the device's are refused, not overrun.
-    let answer =
-        call(&link.name, request(&[GET_RSS, 0, entries, key_bytes], key_at + key_bytes as usize))?;
-    let rings = call(&link.name, request(&[GET_RX_RINGS], RX_RINGS_BYTES))?;
+    let whole = request(&[GET_RSS, 0, entries, key_bytes], key_at + key_bytes as usize);
+    // SAFETY: it has room for the sizes that it names, and the kernel refuses any but its own.
+    let answer = unsafe { call(&link.name, whole) }?;
+    // SAFETY: the answer is one `struct ethtool_rxnfc`, with no rules after it.
+    let rings = unsafe { call(&link.name, request(&[GET_RX_RINGS], RX_RINGS_BYTES)) }?;
     Ok(Rss {
         queues: u64::from_ne_bytes(rings.as_chunks().0[1]) as u32,
         table: answer[RSS_HEADER..key_at]
@@ -124,5 +132,6 @@ pub(super) fn set_rss(link: &Link, change: RssChange<'_>) -> Result<()> {
     let mut buffer = request(&[SET_RSS, 0, entries, key], RSS_HEADER);
     buffer[16] = function;
     buffer.extend(tail);
-    call(&link.name, buffer).map(drop)
+    // SAFETY: the header is followed by just the table or the key whose size it names.
+    unsafe { call(&link.name, buffer) }.map(drop)
 }

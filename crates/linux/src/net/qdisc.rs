@@ -46,28 +46,6 @@ impl Qdisc {
     }
 }
 
-mod hex {
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub fn serialize<S: Serializer>(bytes: &[u8], out: S) -> Result<S::Ok, S::Error> {
-        let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        out.serialize_str(
-            &digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>(),
-        )
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<u8>, D::Error> {
-        let text = String::deserialize(input)?;
-        let byte = |at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok();
-        (0..text.len())
-            .step_by(2)
-            .map(byte)
-            .collect::<Option<_>>()
-            .ok_or_else(|| D::Error::custom("expected hexadecimal"))
-    }
-}
-
 fn message(link: &Link, parent: TcHandle) -> TcMessage {
     let mut message = TcMessage::with_index(link.index as i32);
     message.header.parent = parent;

@@ -14,10 +14,10 @@ use netlink_sys::protocols::{NETLINK_GENERIC, NETLINK_KOBJECT_UEVENT, NETLINK_RO
 use netlink_sys::{AsyncSocket, TokioSocket};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::attribute::{Attributes, messages};
-use super::connection::DATAGRAM;
+use super::attribute::Attributes;
 use super::ethtool::Raw;
 use super::{Link, live};
+use crate::raw_netlink::{DATAGRAM, messages};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Interface {
@@ -37,12 +37,8 @@ impl From<Link> for Interface {
 pub enum Event {
     /// It came, went, was renamed, raised or reset, or had a setting or a qdisc changed.
     Interface(Interface),
-    /// A CPU came or went.
-    Cpu,
-    /// A module was loaded, or a device on a NIC's kind of bus got or lost its driver.
-    Device,
-    /// Notifications were lost, so anything may have changed.
-    Overrun,
+    /// A CPU, a module or a device came or went, or notifications were lost.
+    Anything,
 }
 
 #[derive(Clone, Copy)]
@@ -121,7 +117,7 @@ impl Watcher {
             .await;
             if received.is_err() {
                 self.known.clear();
-                return Event::Overrun;
+                return Event::Anything;
             }
             let datagram = std::mem::take(&mut self.datagram);
             self.digest(source, &datagram);
@@ -179,10 +175,9 @@ fn uevent(datagram: &[u8]) -> Option<Event> {
     let mut lines = datagram.split(|byte| *byte == 0);
     let action = lines.next()?.split(|byte| *byte == b'@').next()?;
     match (lines.find_map(|line| line.strip_prefix(b"SUBSYSTEM="))?, action) {
-        (b"cpu", b"online" | b"offline" | b"add" | b"remove") => Some(Event::Cpu),
-        (b"module", b"add") | (b"pci" | b"virtio" | b"vmbus" | b"xen", b"bind" | b"unbind") => {
-            Some(Event::Device)
-        }
+        (b"cpu", b"online" | b"offline" | b"add" | b"remove")
+        | (b"module", b"add")
+        | (b"pci" | b"virtio" | b"vmbus" | b"xen", b"bind" | b"unbind") => Some(Event::Anything),
         _ => None,
     }
 }
@@ -196,9 +191,9 @@ mod tests {
         let event = |head: &str, subsystem: &str| {
             uevent(format!("{head}\0ACTION=x\0SUBSYSTEM={subsystem}\0SEQNUM=1\0").as_bytes())
         };
-        assert_eq!(event("offline@/devices/system/cpu/cpu3", "cpu"), Some(Event::Cpu));
-        assert_eq!(event("bind@/devices/pci0000:00/0000:00:06.0", "pci"), Some(Event::Device));
-        assert_eq!(event("add@/module/nf_conntrack", "module"), Some(Event::Device));
+        assert_eq!(event("offline@/devices/system/cpu/cpu3", "cpu"), Some(Event::Anything));
+        assert_eq!(event("bind@/devices/pci0000:00/0000:00:06.0", "pci"), Some(Event::Anything));
+        assert_eq!(event("add@/module/nf_conntrack", "module"), Some(Event::Anything));
         assert_eq!(event("add@/devices/virtual/net/veth0/queues/rx-0", "queues"), None);
         assert_eq!(uevent(b""), None);
     }

@@ -4,12 +4,12 @@
 //! few times a second at most.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::Duration;
 
-use libc::sock_filter;
 use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags, NetlinkAddr, sockopt};
+use socket2::{SockFilter, Socket, Type};
 use tokio::time::{Instant, sleep_until};
 
 use crate::Polled;
@@ -112,16 +112,15 @@ fn parse(event: &[u8]) -> Option<Birth> {
 }
 
 /// A connector socket that drops exits, and the kernel's own threads, which an idle host makes too.
-#[allow(unsafe_code)]
 fn open_filtered() -> io::Result<OwnedFd> {
-    let step = |code: u32, k, jt, jf| sock_filter { code: code as u16, jt, jf, k };
+    let step = |code: u32, k, jt, jf| SockFilter::new(code as u16, jt, jf, k);
     let load = |at: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, at as u32, 0, 0);
     // A filter loads words as big-endian.
     let skip = |value: u32, if_equal, otherwise| {
         step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, value.to_be(), if_equal, otherwise)
     };
     let keep = |bytes| step(libc::BPF_RET | libc::BPF_K, bytes, 0, 0);
-    let mut steps = [
+    let steps = [
         load(WHAT),
         skip(libc::PROC_EVENT_EXEC, 5, 0),
         skip(libc::PROC_EVENT_UID, 4, 0),
@@ -132,18 +131,8 @@ fn open_filtered() -> io::Result<OwnedFd> {
         keep(u32::MAX),
         keep(0),
     ];
-    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-
-    let kind = libc::SOCK_DGRAM | libc::SOCK_CLOEXEC;
-    // SAFETY: the call takes no pointer.
-    let raw =
-        Errno::result(unsafe { libc::socket(libc::AF_NETLINK, kind, libc::NETLINK_CONNECTOR) })?;
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let socket = unsafe { OwnedFd::from_raw_fd(raw) };
-    let (program, size) = ((&raw const program).cast(), size_of_val(&program) as libc::socklen_t);
-    // SAFETY: the program and its steps outlive the call, in which the kernel copies them.
-    Errno::result(unsafe {
-        libc::setsockopt(raw, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program, size)
-    })?;
-    Ok(socket)
+    let socket =
+        Socket::new(libc::AF_NETLINK.into(), Type::DGRAM, Some(libc::NETLINK_CONNECTOR.into()))?;
+    socket.attach_filter(&steps)?;
+    Ok(socket.into())
 }

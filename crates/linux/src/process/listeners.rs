@@ -22,15 +22,15 @@ pub(super) fn all() -> io::Result<Vec<Listener>> {
             request[..2].copy_from_slice(&[family as u8, protocol as u8]);
             request[4..8].copy_from_slice(&states.to_ne_bytes());
             let udp = protocol == libc::IPPROTO_UDP;
-            let listener = |reply: &Vec<u8>| {
+            let listener = |reply: &[u8]| {
                 let port = u16::from_be_bytes(*reply.get(4..)?.first_chunk()?);
                 Some(Listener { port, inode: word(reply, 68)?.into(), udp })
             };
-            match socket.ask(BY_FAMILY, NLM_F_DUMP, &request) {
-                Ok(replies) => found.extend(replies.iter().filter_map(listener)),
+            match socket.ask(BY_FAMILY, NLM_F_DUMP, &request, listener) {
+                Ok(listeners) => found.extend(listeners),
                 // A kernel may lack either.
                 Err(_) if udp || family == libc::AF_INET6 => {}
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
     }

@@ -18,7 +18,6 @@ pub struct Queue {
     /// None where the queue has no such setting; empty where it is off.
     pub xps: Option<CpuSet>,
     pub rps: Option<CpuSet>,
-    pub rfs_flows: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +69,6 @@ pub fn list(host: &Host, nic: &Link) -> Vec<Queue> {
             irqs: irqs.of_queue(index).map(|irq| QueueIrq::read(host, irq)).collect(),
             xps: mask(Side::Tx, "xps_cpus"),
             rps: mask(Side::Rx, "rps_cpus"),
-            rfs_flows: line(Side::Rx, "rps_flow_cnt").and_then(|text| text.parse().ok()),
         }
     };
     (0..count(host, nic, Side::Both)).map(queue).collect()
