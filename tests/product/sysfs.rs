@@ -108,7 +108,8 @@ fn what_acts_or_leaves_sys_is_refused_on_any_machine() {
         ("'/sys/fs/cgroup/cpu/release_agent' = 'x'", "run a program"),
         ("'/sys/module/odd/parameters/hook' = '/bin/sh'", "names a file"),
         ("'/sys/power/state' = 'mem'", "whose files act"),
-        ("'/sys/class/net/*/mtu' = 68", "only nic.LABEL.mtu sets it"),
+        ("'/sys/class/net/*/mtu' = 68", "a key of its own under nic.LABEL"),
+        ("'/sys/class/net/eth0/queues/rx-0/rps_cpus' = 1", "a key of its own under nic.LABEL"),
         ("'/sys/**/x' = 1", "is not a glob"),
         ("kernel.mm.ksm.run = 1", "put the path in quotes"),
     ] {

@@ -69,7 +69,7 @@ pub(crate) struct BuildOptions {
 impl BuildOptions {
     pub fn read(host: &Host) -> Result<Self, String> {
         const LARGEST: u64 = 16 << 20;
-        let release = host.files.line("/proc/sys/kernel/osrelease").unwrap_or_default();
+        let release = host.kernel_release().unwrap_or_default();
         let files = [
             "/proc/config.gz".to_owned(),
             format!("/boot/config-{release}"),

@@ -3,11 +3,13 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use knobs::kernel_words;
+use linux::Ticks;
 use linux::net::{Counters, Link};
 use linux::process::{Process, Processes};
 use linux::{CpuSet, Host};
 
-use crate::sample::{Sample, Ticks};
+use crate::sample::Sample;
 use crate::{Finding, Severity};
 
 /// They listen, but are not what a host is for. Names are cut at 15 bytes, as the kernel does.
@@ -61,14 +63,14 @@ impl<'h> Exam<'h> {
     }
 
     pub fn sysctl(&self, name: &str) -> Option<u64> {
-        self.read(&format!("/proc/sys/{}", name.replace('.', "/"))).ok()?.parse().ok()
+        self.read(&knobs::sysctl_conf::path(name)).ok()?.parse().ok()
     }
 
     /// The last value that the kernel's command line gives a key.
     pub fn kernel_argument(&self, key: &str) -> Option<String> {
         let line = self.read("/proc/cmdline").ok()?;
-        let words = line.split_whitespace().take_while(|&word| word != "--");
-        words.filter_map(|word| word.strip_prefix(key)?.strip_prefix('=')).last().map(str::to_owned)
+        let mut words = kernel_words::split(&line).into_iter().map(kernel_words::canonical).rev();
+        words.find_map(|word| Some(word.strip_prefix(key)?.strip_prefix('=')?.to_owned()))
     }
 
     /// The CPUs that network work may be put on.
@@ -82,12 +84,7 @@ impl<'h> Exam<'h> {
         // With fewer, one stray tick is several per cent.
         const FEWEST: u64 = 40;
         let spent = |(cpu, after): (&u32, &Ticks)| {
-            let before = self.before.cpus.get(cpu)?;
-            let ticks = Ticks {
-                all: after.all.saturating_sub(before.all),
-                softirq: after.softirq.saturating_sub(before.softirq),
-                steal: after.steal.saturating_sub(before.steal),
-            };
+            let ticks = after.since(self.before.cpus.get(cpu)?);
             (ticks.all >= FEWEST).then_some((*cpu, ticks))
         };
         let isolated = &self.host.topology().isolated;

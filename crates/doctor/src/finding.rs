@@ -94,7 +94,7 @@ impl Finding {
 
     /// A key of one NIC, under a label of its own.
     pub(crate) fn fix_nic(self, nic: &Link, key: &str, value: impl Into<Value>) -> Self {
-        let label = nic.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let label = knobs::label(&nic.name);
         self.fix(format!("nic.{label}.match"), json!({ "name": nic.name }))
             .fix(format!("nic.{label}.{key}"), value)
     }

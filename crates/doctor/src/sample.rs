@@ -2,20 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use linux::Host;
 use linux::net::{Counters, Link};
+use linux::{Host, Ticks};
 
 /// The kernel's own counters of a NIC, which every driver fills in.
 const STATISTICS: [&str; 4] =
     ["rx_packets", "rx_missed_errors", "rx_fifo_errors", "rx_over_errors"];
-
-/// Clock ticks that one CPU has spent.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Ticks {
-    pub all: u64,
-    pub softirq: u64,
-    pub steal: u64,
-}
 
 pub(crate) struct Sample {
     pub cpus: BTreeMap<u32, Ticks>,
@@ -43,20 +35,8 @@ impl Sample {
             }
             (nic.name.clone(), counters)
         };
-        Self {
-            cpus: read("/proc/stat").lines().filter_map(ticks).collect(),
-            stack,
-            nics: nics.iter().map(counters).collect(),
-        }
+        Self { cpus: host.cpu_ticks(), stack, nics: nics.iter().map(counters).collect() }
     }
-}
-
-fn ticks(line: &str) -> Option<(u32, Ticks)> {
-    let (cpu, columns) = line.strip_prefix("cpu")?.split_once(' ')?;
-    // The columns after these eight are counted in the first two as well.
-    let columns: Vec<u64> = columns.split_whitespace().flat_map(str::parse).take(8).collect();
-    let [.., softirq, steal] = <[u64; 8]>::try_from(&columns[..]).ok()?;
-    Some((cpu.parse().ok()?, Ticks { all: columns.iter().sum(), softirq, steal }))
 }
 
 /// The file has a line of names, then one of numbers, for each group.

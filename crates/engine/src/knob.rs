@@ -67,6 +67,11 @@ impl Obstacle {
         }
     }
 
+    /// A write that the kernel took, and then showed otherwise.
+    pub fn read_back(aim: impl std::fmt::Display, got: impl std::fmt::Display) -> Self {
+        Self::Refused(format!("wrote {aim}, but it reads back as {got}"))
+    }
+
     /// A write to `what` that the kernel refused.
     pub fn writing(what: impl std::fmt::Display, error: &io::Error) -> Self {
         Self::Refused(format!("can't write {what}: {error}"))
@@ -206,7 +211,7 @@ pub trait Knob<H, P>: Sync {
 
     /// Judges a write that succeeded but reads back otherwise. `Ok` takes it as rounding.
     fn judge(&self, _slot: &Slot, aim: &Value, got: &Value) -> Result<(), Obstacle> {
-        Err(Obstacle::Refused(format!("wrote {aim}, but it reads back as {got}")))
+        Err(Obstacle::read_back(aim, got))
     }
 
     /// Whether the stored value has yet to reach the running kernel.

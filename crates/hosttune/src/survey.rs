@@ -8,10 +8,10 @@ pub fn snapshot(host: &Host) -> Snapshot {
         host.topology();
         for link in host.links().unwrap_or_default().physical() {
             linux::queues::list(host, link);
-            linux::queues::node(host, link);
         }
         for definition in knobs::KNOBS {
             (definition.capture)(host);
+            (definition.survey)(host);
         }
     })
 }

@@ -130,10 +130,10 @@ impl Draft {
 
     /// Drops the keys that clash, and the tables that are left with nothing but a `match`.
     fn settle(&mut self) {
-        while let Err(error) = self.profile.check() {
-            let Some((key, reason)) = error.message.split_once(": ") else { break };
-            let Some(line) = self.line_of(key) else { break };
-            self.leave_out(&line, without_advice(reason));
+        while let Some((key, reason)) = self.profile.complaint()
+            && let Some(line) = self.line_of(&key)
+        {
+            self.leave_out(&line, without_advice(&reason));
             self.profile.retain(|other| other != key);
         }
         let is_selector = |key: &str| key.ends_with(".match") || key.ends_with(".optional");

@@ -3,6 +3,7 @@
 
 mod capture;
 mod draft;
+mod pasted;
 mod source;
 mod sysctl;
 mod tuned;

@@ -12,7 +12,7 @@ use crate::source::{Line, Source};
 pub(crate) fn convert(host: &Host, sources: &[Source], draft: &mut Draft) {
     let mut assignments: Vec<(Line, Assignment)> = Vec::new();
     for line in sources.iter().flat_map(Source::lines) {
-        match sysctl_conf::parse(&line.text) {
+        match crate::pasted::parse(&line.text) {
             Ok(found) => assignments.extend(found.into_iter().map(|one| (line.clone(), one))),
             Err(reason) => draft.leave_out(&line, reason),
         }

@@ -19,7 +19,6 @@ const MERGED: &str = "/etc/audit/audit.rules";
 const RULE: &str = "-a never,task";
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Audit,
     keys: &[Key {
         path: KEY,
         shape: Shape::Bool,
@@ -31,15 +30,15 @@ pub(crate) static KNOB: Definition = Definition {
         example: "audit.syscalls = false",
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture,
+    ..Definition::of(&Audit)
 };
 
 /// It is journalled, so it is a stored format.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct State {
-    /// Whether the kernel has the rule. None where no rule can be loaded: it has no auditing, its
-    /// rules are locked, or this is an image.
+    /// Whether the kernel has the rule. None where no rule can be loaded: it has no auditing, or its
+    /// rules are locked.
     loaded: Option<bool>,
     /// Whether our file is there.
     stored: bool,

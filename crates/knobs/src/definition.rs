@@ -13,9 +13,43 @@ pub struct Definition {
     pub keys: &'static [Key],
     /// Checks that involve several keys of the flattened profile, and no host.
     pub(crate) check: fn(&Profile) -> Result<(), Complaint>,
-    /// The host's present values, as profile keys. What it reads goes into snapshots, so it
-    /// reads all that `resolve` and `read` may need, whatever the profile.
+    /// The host's present values, as profile keys.
     pub capture: fn(&Host) -> Vec<(String, Value)>,
+    /// Reads whatever else `resolve` and `read` may need, so that a snapshot has it too.
+    pub survey: fn(&Host),
+    pub stage: Stage,
+}
+
+/// When a knob's settings act, which decides the operations that it is part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Running,
+    /// Through files that the next boot reads. Images get these, and trials don't.
+    Boot,
+    /// On processes, so again whenever one starts.
+    Processes,
+}
+
+impl Stage {
+    pub fn of(key: &str) -> Option<Self> {
+        let declares =
+            |definition: &&&Definition| definition.keys.iter().any(|own| own.fit(key).is_some());
+        KNOBS.iter().find(declares).map(|definition| definition.stage)
+    }
+}
+
+impl Definition {
+    /// The rest of a definition, for struct update syntax.
+    pub(crate) const fn of(knob: &'static dyn Knob<Host, Profile>) -> Self {
+        Self {
+            knob,
+            keys: &[],
+            check: |_| Ok(()),
+            capture: |_| Vec::new(),
+            survey: |_| {},
+            stage: Stage::Running,
+        }
+    }
 }
 
 /// The values that a key takes.
@@ -37,6 +71,9 @@ pub enum Shape {
 }
 
 impl Shape {
+    pub(crate) const NUMBER: Self = Self::Int(i64::MIN, i64::MAX);
+    /// One text, or a list of them.
+    pub(crate) const TEXTS: Self = Self::Either(&[Self::Text, Self::List(&Self::Text)]);
     pub(crate) const CPU_LIST: Self =
         Self::Parsed("a CPU list", |text| text.parse::<linux::CpuSet>().map(drop));
 
@@ -145,6 +182,11 @@ impl Key {
 /// Whether TOML allows a character in an unquoted key.
 pub(crate) fn is_bare(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '-' || c == '_'
+}
+
+/// A name, such as an interface's, made fit to be a table's label.
+pub fn label(name: &str) -> String {
+    name.replace(|c| !is_bare(c), "_")
 }
 
 /// The candidate that `word` is likeliest to be a slip for.

@@ -5,8 +5,6 @@ use serde::Serialize;
 use crate::definition::nearest;
 use crate::{Key, Matcher, Shape};
 
-const NAMES: Shape = Shape::List(&Shape::Text);
-
 /// The keys that belong to the file, not to a knob.
 pub(crate) static HEADER: [Key; 7] = [
     Key {
@@ -31,7 +29,7 @@ pub(crate) static HEADER: [Key; 7] = [
     },
     Key {
         path: "include",
-        shape: NAMES,
+        shape: Shape::TEXTS,
         about: "Profiles to start from, by name or path, looked for beside this file first. They merge in order, \
                 each once, and this file last. The later value wins, except that kernel arguments accumulate.",
         example: "include = [\"general-base\"]",
@@ -39,7 +37,7 @@ pub(crate) static HEADER: [Key; 7] = [
     },
     Key {
         path: "unset",
-        shape: NAMES,
+        shape: Shape::TEXTS,
         about: "Keys, or whole tables, to drop from what the includes set.",
         example: "unset = [\"nic.main.qdisc\"]",
         ..Key::PLAIN

@@ -72,7 +72,7 @@ impl Node {
         let Some(key) = self.key else { return self.table(name, definitions) };
         let mut forms = match key.path {
             "tune" => vec![json!({ "type": "object" })],
-            "include" | "unset" => [Shape::Text, key.shape].iter().flat_map(forms).collect(),
+
             _ => forms(&key.shape),
         };
         if !self.children.is_empty() {

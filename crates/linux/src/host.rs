@@ -99,6 +99,11 @@ impl Host {
         self.memo("", || Topology::read(&*self.files))
     }
 
+    /// As `uname -r` prints it.
+    pub fn kernel_release(&self) -> std::io::Result<String> {
+        self.files.line("/proc/sys/kernel/osrelease")
+    }
+
     /// Each global IPv6 address, with its interface.
     pub fn global_ipv6(&self) -> Vec<(String, Ipv6Addr)> {
         let global = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {

@@ -1,5 +1,7 @@
 //! Netfilter's hooks, through which every packet passes once there is a table or a rule.
 
+use linux::modules::{Loaded, loaded};
+
 use super::{Exam, Finding, Outcome};
 use crate::Severity;
 
@@ -15,7 +17,7 @@ pub(super) fn check(exam: &Exam<'_>) -> Outcome {
         facts.push(format!("modules in use: {}", modules.join(", ")));
     }
     // For a kernel that has them built in. Only root may read these.
-    for family in ["ip", "ip6"] {
+    for family in ["ip", "ip6", "arp"] {
         let tables = exam.read(&format!("/proc/net/{family}_tables_names")).unwrap_or_default();
         if !tables.is_empty() {
             facts.push(format!("{family}tables has the tables {}", tables.replace('\n', ", ")));
@@ -34,15 +36,9 @@ pub(super) fn check(exam: &Exam<'_>) -> Outcome {
 }
 
 pub(super) fn modules_in_use(exam: &Exam<'_>) -> Vec<String> {
-    let in_use = |line: &str| {
-        let [name, _, references, holders, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        let is_one_of = |prefixes: &[&str]| prefixes.iter().any(|one| name.starts_with(one));
-        // Each module above holds one reference, and rules hold the rest.
-        let above = holders.split(',').filter(|one| one.starts_with(char::is_alphanumeric)).count();
-        let has_rules = is_one_of(&ON_DEMAND) && references.parse::<usize>().ok()? > above;
-        (has_rules || is_one_of(&TABLES)).then(|| name.to_owned())
+    let in_use = |module: &&Loaded| {
+        let is_one_of = |prefixes: &[&str]| prefixes.iter().any(|one| module.name.starts_with(one));
+        is_one_of(&ON_DEMAND) && module.has_users() || is_one_of(&TABLES)
     };
-    exam.read("/proc/modules").unwrap_or_default().lines().filter_map(in_use).collect()
+    loaded(exam.host).iter().filter(in_use).map(|module| module.name.clone()).collect()
 }

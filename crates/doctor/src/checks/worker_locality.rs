@@ -35,7 +35,7 @@ pub(super) fn check(exam: &Exam<'_>) -> Outcome {
                 );
         // Any other name might be taken for a glob, or not fit in a profile.
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let table = format!("process.{}", name.replace('.', "_"));
+        let table = format!("process.{}", knobs::label(name));
         Some(match is_plain && !name.is_empty() {
             true => (finding.fix(format!("{table}.match"), json!({ "name": name })))
                 .fix(format!("{table}.affinity"), "per-cpu"),

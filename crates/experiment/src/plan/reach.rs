@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use hosttune::{Setting, SettingState};
 
 use super::route::needs_device;
-use super::settings::is_boot_word;
+use super::settings::{acts_at_boot, is_boot_word};
 use super::{Boot, Omission, Route, Settings};
 use crate::Error;
 
@@ -93,7 +93,7 @@ impl Survey<'_> {
             self.routes.iter().map(|route| route.misses(key, rows)).collect();
         let reason = if let Some([why, ..]) = missed.as_deref() {
             why
-        } else if key.starts_with("modules.") {
+        } else if acts_at_boot(key) && !is_boot_word(key) {
             "it acts at boot; measure it as a kernel argument (module.option=value) with `bench --reboot`"
         } else if is_boot_word(key) && !self.reboot {
             if holds { ALREADY } else { NEEDS_REBOOT }

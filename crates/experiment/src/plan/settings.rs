@@ -1,7 +1,7 @@
 //! A profile's keys and values, as the thing that trials vary.
 
 use indexmap::IndexMap;
-use knobs::Profile;
+use knobs::{Profile, Stage};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -116,8 +116,8 @@ impl Settings {
     }
 }
 
-fn acts_at_boot(key: &str) -> bool {
-    is_boot_word(key) || key.starts_with("modules.")
+pub(super) fn acts_at_boot(key: &str) -> bool {
+    is_boot_word(key) || Stage::of(key) == Some(Stage::Boot)
 }
 
 /// For `process.web.nice`, `process.web.`.

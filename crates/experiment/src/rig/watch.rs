@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use linux::Host;
+use linux::{Host, Ticks};
 
 use crate::record::{Doubt, Flag, Measurement};
 
@@ -11,52 +11,30 @@ pub(super) const MOST_STEAL: f64 = 0.05;
 
 /// Counters, read before a trial and after it.
 pub(super) struct Reading {
-    cpus: BTreeMap<usize, Ticks>,
+    cpus: BTreeMap<u32, Ticks>,
     /// By NIC and name: packets that EC2 queued or dropped for being over an allowance.
     allowances: BTreeMap<String, u64>,
 }
 
-#[derive(Clone, Copy)]
-struct Ticks {
-    all: u64,
-    idle: u64,
-    stolen: u64,
-}
-
 impl Reading {
     pub fn take(host: &Host) -> Self {
-        let cpu = |line: &str| {
-            let mut fields = line.split_whitespace();
-            let number = fields.next()?.strip_prefix("cpu")?.parse().ok()?;
-            let ticks: Vec<u64> = fields.take(8).filter_map(|field| field.parse().ok()).collect();
-            let [_, _, _, idle, waiting, _, _, stolen] = ticks[..] else { return None };
-            Some((number, Ticks { all: ticks.iter().sum(), idle: idle + waiting, stolen }))
-        };
-        let cpus =
-            host.files.read("/proc/stat").unwrap_or_default().lines().filter_map(cpu).collect();
-        Self { cpus, allowances: allowances(host) }
+        Self { cpus: host.cpu_ticks(), allowances: allowances(host) }
     }
 
     /// Adds to `measurement` what has happened since `before`.
     pub fn since(&self, before: &Self, measurement: &mut Measurement) {
-        let passed = |cpu: usize| {
-            let (old, new) = (before.cpus.get(&cpu)?, self.cpus.get(&cpu)?);
-            let all = new.all.checked_sub(old.all).filter(|&all| all > 0)?;
-            Some(Ticks {
-                all,
-                idle: new.idle.saturating_sub(old.idle),
-                stolen: new.stolen.saturating_sub(old.stolen),
-            })
+        let passed = |cpu: u32| {
+            Some(self.cpus.get(&cpu)?.since(before.cpus.get(&cpu)?)).filter(|ticks| ticks.all > 0)
         };
         let cpus: Vec<_> =
             (0..self.cpus.keys().last().map_or(0, |last| last + 1)).map(passed).collect();
         let busy = |ticks: Ticks| {
-            (100 * ticks.all.saturating_sub(ticks.idle + ticks.stolen) / ticks.all) as u8
+            (100 * ticks.all.saturating_sub(ticks.idle + ticks.steal) / ticks.all) as u8
         };
         measurement.cpu_busy = cpus.iter().map(|ticks| ticks.map(busy)).collect();
 
         let total = |pick: fn(&Ticks) -> u64| cpus.iter().flatten().map(pick).sum::<u64>() as f64;
-        let steal = total(|ticks| ticks.stolen) / total(|ticks| ticks.all);
+        let steal = total(|ticks| ticks.steal) / total(|ticks| ticks.all);
         if steal > MOST_STEAL {
             measurement.flags.retain(|flag| flag.kind != Doubt::Steal);
             measurement.flags.push(Flag {

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::rc::Rc;
 
 use engine::{Setting, Value};
-use knobs::{Choice, Profile};
+use knobs::{Choice, Profile, Stage};
 use linux::Host;
 use linux::files::ImageFiles;
 
-use super::{Options, Tuner, is_for_boot, knobs_where};
+use super::{Options, Tuner, knobs_where};
 use crate::paths::{CONFIG_DIR, STATE_DIR};
 use crate::{Error, Paths, Report};
 
@@ -37,7 +37,10 @@ impl Image {
         let paths =
             Paths { state: locate(STATE_DIR)?, config: locate(CONFIG_DIR)?, ..Paths::under(root) };
         let host = Host::detached().with_files(Rc::new(files));
-        Ok(Self(Tuner { knobs: knobs_where(is_for_boot), ..Tuner::new(host, paths) }))
+        Ok(Self(Tuner {
+            knobs: knobs_where(|stage| stage == Stage::Boot),
+            ..Tuner::new(host, paths)
+        }))
     }
 
     pub fn paths(&self) -> &Paths {
@@ -169,7 +172,7 @@ impl Image {
 fn boot_settings(profile: &Profile) -> impl Iterator<Item = (&str, &Value)> {
     let settings = profile.entries().map(|(key, entry)| (key, &entry.value));
     settings
-        .filter(|(key, _)| key.split('.').next().is_some_and(is_for_boot))
+        .filter(|(key, _)| Stage::of(key) == Some(Stage::Boot))
         .filter(|(key, value)| !(key.ends_with(".state") && **value == "blocked"))
 }
 

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use engine::{Failure, Job, Knob, Policy, Setting, State, Store};
-use knobs::{Choice, KNOBS, Profile};
+use knobs::{Choice, KNOBS, Profile, Stage};
 use linux::{Host, Identity};
 
 pub use image::Image;
@@ -45,13 +45,12 @@ pub struct Tuner {
     live: bool,
 }
 
-fn knobs_where(keep: impl Fn(&str) -> bool) -> Knobs {
-    KNOBS.iter().map(|definition| definition.knob).filter(|knob| keep(knob.name())).collect()
-}
-
-/// Whether a knob's work is files that the next boot reads.
-fn is_for_boot(knob: &str) -> bool {
-    matches!(knob, "cmdline" | "modules")
+fn knobs_where(keep: impl Fn(Stage) -> bool) -> Knobs {
+    KNOBS
+        .iter()
+        .filter(|definition| keep(definition.stage))
+        .map(|definition| definition.knob)
+        .collect()
 }
 
 impl Tuner {

@@ -1,7 +1,7 @@
 //! The daemon's work: tuning at boot, and again whenever something has changed.
 
 use engine::{Drift, Job};
-use knobs::Profile;
+use knobs::{Profile, Stage};
 
 use super::{Journal, Tuner, knobs_where};
 use crate::record::Active;
@@ -15,8 +15,8 @@ pub enum Scope {
 }
 
 impl Scope {
-    pub(super) fn covers(self, knob: &str) -> bool {
-        self == Self::Everything || knob == "process"
+    pub(super) fn covers(self, stage: Stage) -> bool {
+        self == Self::Everything || stage == Stage::Processes
     }
 }
 
@@ -77,7 +77,7 @@ impl Tuner {
             OnDrift::Repair => Drift::Repair { now: now.uptime as u64 },
             OnDrift::Report => Drift::Report { now: now.uptime as u64 },
         };
-        let knobs = knobs_where(|knob| scope.covers(knob));
+        let knobs = knobs_where(|stage| scope.covers(stage));
         let job = Job { knobs: &knobs, ..self.job(profile, self.policy(active.as_ref())) };
         let mut settings = job.settle(&mut journal, drift);
         self.name_tuned(&mut settings);

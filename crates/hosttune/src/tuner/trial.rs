@@ -1,9 +1,9 @@
 //! Trying profiles in a transaction that never commits.
 
 use engine::{Job, Policy};
-use knobs::Profile;
+use knobs::{Profile, Stage};
 
-use super::{Journal, Scope, Tuner, is_for_boot, knobs_where};
+use super::{Journal, Scope, Tuner, knobs_where};
 use crate::{Error, Report};
 
 /// Holds the lock, so the daemon leaves the host alone. The host goes back when this is dropped,
@@ -36,7 +36,7 @@ impl Trial<'_> {
 
     /// Tunes the host as applying `profile` would. After an error it is as before the trial.
     pub fn set(&mut self, profile: &Profile, scope: Scope) -> Result<Report, Error> {
-        let knobs = knobs_where(|knob| scope.covers(knob) && !is_for_boot(knob));
+        let knobs = knobs_where(|stage| scope.covers(stage) && stage != Stage::Boot);
         let policy = Policy { allow_insecure: self.allow_insecure, ..Policy::default() };
         let job = Job { knobs: &knobs, ..self.tuner.job(Some(profile), policy) };
         match job.attempt(&mut self.journal, false, &mut |_| {}) {

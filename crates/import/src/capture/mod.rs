@@ -3,6 +3,7 @@
 mod portable;
 
 use indexmap::IndexMap;
+use knobs::kernel_words::{self, canonical, is_repeatable};
 use knobs::{KNOBS, toml_value};
 use linux::Host;
 use serde_json::Value;
@@ -49,7 +50,7 @@ pub fn capture(host: &Host, since: Option<&Host>) -> Conversion {
             }
         }
     }
-    kernel_arguments(&before, &now, &mut draft);
+    kernel_arguments(since.map(|_| &before), &now, &mut draft);
     if let Some(earlier) = since {
         stopped_units(earlier, host, &mut draft);
         for (key, value) in before.iter().filter(|(key, _)| !now.contains_key(*key)) {
@@ -65,16 +66,22 @@ fn line(key: &str, value: &Value) -> Line {
     Line { place: key.to_owned(), text: toml_value(value) }
 }
 
-fn kernel_arguments(before: &Values, now: &Values, draft: &mut Draft) {
+fn kernel_arguments(before: Option<&Values>, now: &Values, draft: &mut Draft) {
     let words = |values: &Values| -> Vec<String> {
         let words = values.get(CMDLINE).and_then(Value::as_array).into_iter().flatten();
         words.filter_map(Value::as_str).map(str::to_owned).collect()
     };
-    let (old, new) = (words(before), words(now));
-    let name = |word: &'_ String| word.split('=').next().unwrap_or_default().to_owned();
-    let added = new.iter().filter(|word| !old.contains(word));
-    let added = added.filter(|word| !old.is_empty() || portable::is_tuning_argument(&name(word)));
-    let removed = old.iter().filter(|word| !new.iter().any(|other| name(other) == name(word)));
+    let (old, new) = (before.map(words).unwrap_or_default(), words(now));
+    let has = |words: &[String], word: &str, by: fn(&str) -> String| {
+        words.iter().any(|other| by(other) == by(word))
+    };
+    let added = new.iter().filter(|word| !has(&old, word, canonical));
+    let added = added
+        .filter(|word| before.is_some() || portable::is_tuning_argument(&kernel_words::key(word)));
+    // A new value takes the place of the old one, unless its key may be repeated.
+    let removed = old.iter().filter(|word| {
+        !has(&new, word, if is_repeatable(word) { canonical } else { kernel_words::key })
+    });
     let changes =
         added.map(|word| (CMDLINE, word)).chain(removed.map(|word| ("cmdline.remove", word)));
     for (key, word) in changes {

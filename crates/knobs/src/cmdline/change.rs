@@ -7,7 +7,7 @@ use engine::Obstacle;
 use indexmap::IndexMap;
 use linux::Host;
 
-use super::document::{self, Document, Line, Role};
+use super::document::{Document, Line, Role};
 use super::edit::{self, Edit};
 use super::loader::{Kind, Loader, TEMPLATE};
 use super::record::{self, Record};
@@ -114,7 +114,7 @@ impl<'a> Plan<'a> {
             }
         }
         for (file, contents) in self.loader.documents.iter().zip(self.contents) {
-            let now = document::read(host, &file.path)?;
+            let now = crate::file::read(host, &file.path)?;
             if now != file.on_disk && now != contents {
                 return Err(Obstacle::Refused(format!(
                     "another program changed {} meanwhile; try again when it has finished",
@@ -168,32 +168,15 @@ impl<'a> Batch<'a> {
     }
 
     pub fn put(&mut self, path: &str, contents: Option<Vec<u8>>) -> Result<(), Obstacle> {
-        let old = document::read(self.host, path)?;
+        let old = crate::file::read(self.host, path)?;
         self.written.push((path.to_owned(), old));
-        put(self.host, path, contents.as_deref())
+        crate::file::put(self.host, path, contents.as_deref())
     }
 
     /// Stops at a failure, so that the record, which was written first, still says "unfinished".
     pub fn undo(&mut self) {
         while let Some((path, old)) = self.written.pop()
-            && put(self.host, &path, old.as_deref()).is_ok()
+            && crate::file::put(self.host, &path, old.as_deref()).is_ok()
         {}
     }
-}
-
-/// Makes a file hold `contents`, or be absent, unless it is so already.
-pub(crate) fn put(host: &Host, path: &str, contents: Option<&[u8]>) -> Result<(), Obstacle> {
-    if document::read(host, path)?.as_deref() == contents {
-        return Ok(());
-    }
-    let outcome = match contents {
-        Some(bytes) => host.files.replace(path, bytes),
-        None => host.files.remove(path),
-    };
-    outcome.map_err(|error| match error.kind() {
-        std::io::ErrorKind::ReadOnlyFilesystem => Obstacle::Refused(format!(
-            "{path} is on a read-only file system; remount it for writing, and try again"
-        )),
-        _ => Obstacle::writing(path, &error),
-    })
 }

@@ -1,6 +1,5 @@
 //! A boot file, and where in its text the command lines are.
 
-use std::io::ErrorKind;
 use std::ops::Range;
 
 use engine::Obstacle;
@@ -52,20 +51,9 @@ pub(super) fn encode(text: &str) -> Vec<u8> {
     text.chars().map(|c| u8::try_from(c).unwrap_or(b'?')).collect()
 }
 
-/// A file's bytes, or None if it is absent.
-pub(crate) fn read(host: &Host, path: &str) -> Result<Option<Vec<u8>>, Obstacle> {
-    match host.files.bytes(path) {
-        Ok(bytes) => Ok(Some(bytes)),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        Err(error) => Err(Obstacle::reading(path, &error)),
-    }
-}
-
 impl Document {
     pub fn open(host: &Host, path: &str) -> Result<Option<Self>, Obstacle> {
-        Ok(read(host, path)?.map(|bytes| Self::new(path, decode(&bytes), Some(bytes))))
+        Ok(crate::file::read(host, path)?.map(|bytes| Self::new(path, decode(&bytes), Some(bytes))))
     }
 
     pub fn new(path: &str, text: String, on_disk: Option<Vec<u8>>) -> Self {

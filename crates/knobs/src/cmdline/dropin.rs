@@ -54,7 +54,7 @@ pub(super) fn files(host: &Host, rules: &[Rule]) -> Vec<(String, Option<Vec<u8>>
 }
 
 pub(super) fn is_current(host: &Host, rules: &[Rule]) -> bool {
-    let is_so = |(path, text): &(String, _)| document::read(host, path).as_ref() == Ok(text);
+    let is_so = |(path, text): &(String, _)| crate::file::read(host, path).as_ref() == Ok(text);
     files(host, rules).iter().all(is_so)
 }
 

@@ -14,7 +14,7 @@ mod record;
 mod rule;
 #[cfg(test)]
 pub(crate) mod tests;
-mod words;
+pub mod words;
 
 use std::rc::Rc;
 
@@ -24,21 +24,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::change::Plan;
-pub(crate) use self::change::put as put_file;
-pub(crate) use self::document::read as read_file;
 use self::loader::{Kind, Loader};
 pub use self::once::OneTimeBoot;
 use self::record::Record;
 use self::rule::Rule;
 use crate::definition::Complaint;
-use crate::{Definition, Key, Profile, Shape};
+use crate::{Definition, Key, Profile, Shape, Stage};
 
 const SET: &str = "cmdline.set";
 const REMOVE: &str = "cmdline.remove";
 const WORDS: Shape = Shape::List(&Shape::Parsed("a kernel argument", policy::check));
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Cmdline,
     keys: &[
         Key {
             path: SET,
@@ -68,6 +65,9 @@ pub(crate) static KNOB: Definition = Definition {
     ],
     check: check_profile,
     capture,
+    stage: Stage::Boot,
+    survey,
+    ..Definition::of(&Cmdline)
 };
 
 /// What the boot files say of one scope.
@@ -252,11 +252,14 @@ fn check_profile(profile: &Profile) -> Result<(), Complaint> {
     Ok(())
 }
 
-fn capture(host: &Host) -> Vec<(String, Value)> {
+fn survey(host: &Host) {
     if let Ok(files) = boot_files(host) {
         dropin::is_current(host, &files.1.rules);
     }
     host.global_ipv6();
+}
+
+fn capture(host: &Host) -> Vec<(String, Value)> {
     let line = loader::running(host).unwrap_or_default();
     let mut words = words::split(&line);
     words.retain(|word| policy::check(word).is_ok());

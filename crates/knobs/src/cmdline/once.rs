@@ -54,7 +54,7 @@ impl OneTimeBoot {
                 let names = host.files.list(folder).unwrap_or_default();
                 for name in names.iter().filter(|name| name.starts_with(ID)) {
                     choose_once(host, "")?;
-                    change::put(host, &format!("{folder}/{name}"), None)?;
+                    crate::file::put(host, &format!("{folder}/{name}"), None)?;
                 }
             }
         }
@@ -64,14 +64,14 @@ impl OneTimeBoot {
                 && file.text[place.clone()] == *ID
             {
                 let line = place.start - "next_entry=".len()..place.end + 1;
-                change::put(host, &file.path, Some(&file.with(vec![(line, String::new())])?))?;
+                crate::file::put(host, &file.path, Some(&file.with(vec![(line, String::new())])?))?;
             }
             let path = format!("{folder}/custom.cfg");
             if let Some(file) =
                 Document::open(host, &path)?.filter(|file| file.text.contains(BEGIN))
             {
                 let rest = document::encode(&without_entry(&file.text));
-                change::put(host, &path, Some(&rest[..]).filter(|rest| !rest.is_empty()))?;
+                crate::file::put(host, &path, Some(&rest[..]).filter(|rest| !rest.is_empty()))?;
             }
         }
         Ok(())
@@ -268,6 +268,5 @@ fn choose_once(host: &Host, entry: &str) -> Result<(), Obstacle> {
 }
 
 fn running_release(host: &Host) -> Result<String, Obstacle> {
-    let path = "/proc/sys/kernel/osrelease";
-    host.files.line(path).map_err(|error| Obstacle::reading(path, &error))
+    host.kernel_release().map_err(|error| Obstacle::reading("kernel release", &error))
 }

@@ -5,7 +5,6 @@ use indexmap::IndexMap;
 use linux::Host;
 use serde::{Deserialize, Serialize};
 
-use super::document;
 use super::edit::Edit;
 use super::rule::Rule;
 
@@ -27,7 +26,7 @@ pub(super) struct Record {
 
 impl Record {
     pub fn load(host: &Host) -> Result<Self, Obstacle> {
-        let Some(bytes) = document::read(host, PATH)? else { return Ok(Self::default()) };
+        let Some(bytes) = crate::file::read(host, PATH)? else { return Ok(Self::default()) };
         match serde_json::from_slice::<Self>(&bytes) {
             Ok(record) if record.version <= VERSION => Ok(record),
             Ok(_) => Err(Obstacle::Refused(format!("a newer hosttune wrote {PATH}; upgrade"))),

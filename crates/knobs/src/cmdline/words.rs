@@ -31,18 +31,18 @@ pub(super) fn spans(line: &str) -> Vec<Range<usize>> {
     spans.into_iter().take_while(|span| &line[span.clone()] != "--").collect()
 }
 
-pub(super) fn split(line: &str) -> Vec<&str> {
+pub fn split(line: &str) -> Vec<&str> {
     spans(line).into_iter().map(|span| &line[span]).collect()
 }
 
 /// One spelling for words that the kernel takes alike: no quotes, and `_` for `-` in the key.
-pub(super) fn canonical(word: &str) -> String {
+pub fn canonical(word: &str) -> String {
     let word = word.replace("\\\"", "").replace('"', "");
     let (key, value) = word.split_at(word.find('=').unwrap_or(word.len()));
     key.replace('-', "_") + value
 }
 
-pub(super) fn key(word: &str) -> String {
+pub fn key(word: &str) -> String {
     let mut word = canonical(word);
     word.truncate(word.find('=').unwrap_or(word.len()));
     word
@@ -54,7 +54,7 @@ pub(super) fn family(word: &str) -> String {
     if matches!(&*key, "hugepagesz" | "default_hugepagesz") { "hugepages".to_owned() } else { key }
 }
 
-pub(super) fn is_repeatable(word: &str) -> bool {
+pub fn is_repeatable(word: &str) -> bool {
     REPEATABLE.contains(&&*key(word))
 }
 

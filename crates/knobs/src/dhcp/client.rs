@@ -96,12 +96,7 @@ impl Client {
             return Ok(Way::Kill);
         }
         if unit.values("ExecStart").iter().any(is_program) {
-            let needs_it = |other: &String| {
-                let other = host.unit(other);
-                ["Requires", "BindsTo", "PartOf"]
-                    .iter()
-                    .any(|key| other.values(key).contains(&name))
-            };
+            let needs_it = |other: &String| host.unit(other).needs().contains(&name);
             return match host.active_units().into_iter().find(needs_it) {
                 Some(other) => {
                     Err(Obstacle::Unsupported(format!("{other} would stop along with {name}")))

@@ -6,9 +6,6 @@
 mod client;
 mod launch;
 
-use std::thread::sleep;
-use std::time::{Duration, Instant};
-
 use engine::{Change, Knob, Obstacle, Slot, Value, Wish};
 use indexmap::IndexSet;
 use linux::Host;
@@ -18,7 +15,7 @@ use wildmatch::WildMatch;
 
 use self::client::Client;
 use self::launch::Note;
-use crate::{Definition, Key, Profile, Shape};
+use crate::{Definition, Key, Profile, Shape, wait};
 
 const CLIENT: &str = "dhcp.client";
 const INTERFACES: &str = "dhcp.interfaces";
@@ -30,10 +27,7 @@ const ABSENT: &str = "absent";
 const EXPIRING: &str = "stopped, but the address expires";
 const LOST: &str = "stopped, but the address is gone";
 
-const PATIENCE: Duration = Duration::from_secs(10);
-
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Dhcp,
     keys: &[
         Key {
             path: CLIENT,
@@ -58,12 +52,11 @@ pub(crate) static KNOB: Definition = Definition {
             ..Key::PLAIN
         },
     ],
-    check: |_| Ok(()),
-    capture: |host| {
+    survey: |host| {
         host.packet_taps();
         Note::links(host);
-        Vec::new()
     },
+    ..Definition::of(&Dhcp)
 };
 
 struct Dhcp;
@@ -149,19 +142,6 @@ fn state(host: &Host, link: u32) -> Result<&'static str, Obstacle> {
     })
 }
 
-fn wait_until(host: &Host, done: impl Fn() -> bool) -> bool {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        host.refresh();
-        if done() {
-            return true;
-        } else if Instant::now() > deadline {
-            return false;
-        }
-        sleep(Duration::from_millis(20));
-    }
-}
-
 /// Each step leaves the host reachable if it is the last: the note, the address, the client.
 fn stop(host: &Host, link: u32) -> Result<(), Obstacle> {
     let keep_addresses = || {
@@ -175,7 +155,7 @@ fn stop(host: &Host, link: u32) -> Result<(), Obstacle> {
     }
     // Its script may be half way through setting the routes, or about to renew the lifetime.
     let is_idle = || !clients.iter().any(|client| client.is_running_script(host));
-    if !wait_until(host, is_idle) {
+    if !wait::until(host, is_idle) {
         return Err(Obstacle::Waiting("dhclient's script is still running".to_owned()));
     }
     let launches = clients.iter().map(|client| client.launch(host)).collect::<Result<_, _>>()?;
@@ -183,7 +163,7 @@ fn stop(host: &Host, link: u32) -> Result<(), Obstacle> {
     note.save(host, link)?;
     keep_addresses()?;
     note.stop(host, &clients)?;
-    wait_until(host, || is_idle() && state(host, link) != Ok(RUNNING));
+    wait::until(host, || is_idle() && state(host, link) != Ok(RUNNING));
     keep_addresses()
 }
 
@@ -196,7 +176,7 @@ fn start(host: &Host, link: u32) -> Result<(), Obstacle> {
             return Err(Obstacle::Waiting("its link is down".to_owned()));
         }
         let unit = Note::load(host, link)?.start(host, link)?;
-        if !wait_until(host, || state(host, link) == Ok(RUNNING)) {
+        if !wait::until(host, || state(host, link) == Ok(RUNNING)) {
             let reason = format!("dhclient did not come back; see `systemctl status {unit}`");
             return Err(Obstacle::Refused(reason));
         }

@@ -6,12 +6,14 @@ use engine::Obstacle;
 use linux::Host;
 
 use super::{kernel, netfilter};
-use crate::cmdline::{put_file, read_file};
+use crate::file;
 
 /// It sorts late, because the last value of an option wins.
 const OPTIONS: &str = "/etc/modprobe.d/zz-hosttune.conf";
 /// It sorts early, because the first `install` line for a module wins.
 const BLOCKS: &str = "/etc/modprobe.d/00-hosttune.conf";
+/// Apart, because a member of the family that is blocked by name has the same lines.
+const FAMILY_BLOCKS: &str = "/etc/modprobe.d/00-hosttune-netfilter.conf";
 const LOADS: &str = "/etc/modules-load.d/hosttune.conf";
 /// The options that loaded modules were given, where we have changed them in this boot.
 const AT_LOAD: &str = "/run/hosttune-modules.conf";
@@ -22,7 +24,7 @@ pub(super) const LOADED: &str = "loaded";
 pub(super) const BLOCKED: &str = "blocked";
 
 fn lines(host: &Host, path: &str) -> Result<Vec<String>, Obstacle> {
-    let text = String::from_utf8_lossy(&read_file(host, path)?.unwrap_or_default()).into_owned();
+    let text = String::from_utf8_lossy(&file::read(host, path)?.unwrap_or_default()).into_owned();
     Ok(text.lines().filter(|line| !line.starts_with('#')).map(str::to_owned).collect())
 }
 
@@ -37,20 +39,22 @@ fn replace(
     lines.retain(|line| !is_old(line));
     lines.extend(new);
     let text = format!("{HEADER}{}\n", lines.join("\n"));
-    put_file(host, path, (!lines.is_empty()).then_some(text.as_bytes()))
+    file::put(host, path, (!lines.is_empty()).then_some(text.as_bytes()))
 }
 
 /// `blacklist` stops only loading by alias, and `install` all other ways.
-fn blocking(name: &str) -> Vec<String> {
-    let names = if name == netfilter::NAME { &netfilter::ROOTS[..] } else { &[name][..] };
-    names
-        .iter()
-        .flat_map(|name| [format!("blacklist {name}"), format!("install {name} /bin/false")])
-        .collect()
+fn blocking(name: &str) -> (&'static str, Vec<String>) {
+    let (file, names) = match name {
+        netfilter::NAME => (FAMILY_BLOCKS, &netfilter::ROOTS[..]),
+        _ => (BLOCKS, &[name][..]),
+    };
+    let lines = |name| [format!("blacklist {name}"), format!("install {name} /bin/false")];
+    (file, names.iter().flat_map(lines).collect())
 }
 
 pub(super) fn state(host: &Host, name: &str) -> Result<Option<&'static str>, Obstacle> {
-    let (blocks, wanted) = (lines(host, BLOCKS)?, blocking(name));
+    let (file, wanted) = blocking(name);
+    let blocks = lines(host, file)?;
     Ok(match wanted.iter().filter(|line| blocks.contains(line)).count() {
         0 => lines(host, LOADS)?.iter().any(|line| line == name).then_some(LOADED),
         count if count == wanted.len() && !lines(host, LOADS)?.iter().any(|line| line == name) => {
@@ -61,10 +65,10 @@ pub(super) fn state(host: &Host, name: &str) -> Result<Option<&'static str>, Obs
 }
 
 pub(super) fn set_state(host: &Host, name: &str, state: Option<&str>) -> Result<(), Obstacle> {
-    let blocks = blocking(name);
+    let (file, blocks) = blocking(name);
     let only_if =
         |wanted, lines: &[String]| if state == Some(wanted) { lines.to_vec() } else { Vec::new() };
-    replace(host, BLOCKS, |line| blocks.contains(line), only_if(BLOCKED, &blocks))?;
+    replace(host, file, |line| blocks.contains(line), only_if(BLOCKED, &blocks))?;
     replace(host, LOADS, |line| line == name, only_if(LOADED, &[name.to_owned()]))
 }
 
@@ -116,10 +120,14 @@ pub(super) fn forget_load(host: &Host, name: &str) -> Result<(), Obstacle> {
     replace(host, AT_LOAD, |line| line.starts_with(&format!("options {name} ")), Vec::new())
 }
 
+/// Reads our files outside /etc/modprobe.d, for a snapshot.
+pub(super) fn survey(host: &Host) {
+    drop((lines(host, LOADS), lines(host, AT_LOAD)));
+}
+
 /// Every option that a file in /etc/modprobe.d gives, by module and option.
 pub(super) fn all_options(host: &Host) -> BTreeMap<(String, String), String> {
     let mut options = BTreeMap::new();
-    drop((lines(host, LOADS), lines(host, AT_LOAD)));
     let files = host.files.list("/etc/modprobe.d").unwrap_or_default();
     for file in files.iter().filter(|file| file.ends_with(".conf")) {
         for line in lines(host, &format!("/etc/modprobe.d/{file}")).unwrap_or_default() {

@@ -7,30 +7,7 @@ use std::sync::Mutex;
 
 use engine::Obstacle;
 use linux::Host;
-
-/// A line of /proc/modules.
-#[derive(Debug)]
-pub(super) struct Loaded {
-    pub name: String,
-    /// References, one of them for each holder.
-    pub references: usize,
-    /// The modules that depend on it.
-    pub holders: Vec<String>,
-}
-
-pub(super) fn loaded(host: &Host) -> Rc<Vec<Loaded>> {
-    let parse = |line: &str| {
-        let mut fields = line.split(' ');
-        let name = fields.next()?.to_owned();
-        let references = fields.nth(1)?.parse().unwrap_or(0);
-        let holders =
-            fields.next()?.split(',').filter(|name| !["", "-", "[permanent]"].contains(name));
-        Some(Loaded { name, references, holders: holders.map(str::to_owned).collect() })
-    };
-    host.memo("", || {
-        host.files.read("/proc/modules").unwrap_or_default().lines().filter_map(parse).collect()
-    })
-}
+pub(super) use linux::modules::loaded;
 
 pub(super) fn is_loaded(host: &Host, name: &str) -> bool {
     loaded(host).iter().any(|module| module.name == name)
@@ -44,7 +21,7 @@ pub(super) fn is_running(host: &Host) -> bool {
 /// The names in one of depmod's lists, if the host has it.
 fn listed(host: &Host, list: &str) -> Rc<Option<HashSet<String>>> {
     host.memo(&format!("modules {list}"), || {
-        let release = host.files.line("/proc/sys/kernel/osrelease").ok()?;
+        let release = host.kernel_release().ok()?;
         let text = host.files.read(&format!("/lib/modules/{release}/{list}")).ok()?;
         let name =
             |line: &str| Some(line.split_once(".ko")?.0.rsplit('/').next()?.replace('-', "_"));
@@ -92,7 +69,7 @@ pub(super) fn check_has_option(host: &Host, name: &str, option: &str) -> Result<
 /// Asks modinfo, since the module may be compressed. The daemon asks once for each version.
 fn declared_options(host: &Host, name: &str) -> Option<Vec<String>> {
     static KNOWN: Mutex<BTreeMap<(String, u32), Vec<String>>> = Mutex::new(BTreeMap::new());
-    let release = host.files.line("/proc/sys/kernel/osrelease").ok()?;
+    let release = host.kernel_release().ok()?;
     let index = host.files.bytes(&format!("/lib/modules/{release}/modules.dep")).ok()?;
     let key = (name.to_owned(), crc32fast::hash(&index));
     let mut known = KNOWN.lock().ok()?;

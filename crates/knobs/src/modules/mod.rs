@@ -17,14 +17,13 @@ use linux::Host;
 use self::conf::{BLOCKED, LOADED};
 use crate::cmdline::policy;
 use crate::definition::{Complaint, is_bare};
-use crate::{Definition, Key, Profile, Shape};
+use crate::values::{kernel_number, kernel_text, texts};
+use crate::{Definition, Key, Profile, Shape, Stage};
 
 const STORED: &str = "stored";
 const RUNNING: &str = "running";
-const NUMBER: Shape = Shape::Int(i64::MIN, i64::MAX);
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Modules,
     keys: &[
         Key {
             path: "modules.<label>.state",
@@ -39,7 +38,12 @@ pub(crate) static KNOB: Definition = Definition {
         },
         Key {
             path: "modules.<label>.options.<name>",
-            shape: Shape::Either(&[NUMBER, Shape::Bool, Shape::Text, Shape::List(&NUMBER)]),
+            shape: Shape::Either(&[
+                Shape::NUMBER,
+                Shape::Bool,
+                Shape::Text,
+                Shape::List(&Shape::NUMBER),
+            ]),
             about: "An option of the module that the label names. It is set at once where the \
                     module allows that, and is otherwise `pending_reboot` while the module is loaded.",
             risk: "A value that the module rejects stops it from loading at the next boot, which \
@@ -56,6 +60,9 @@ pub(crate) static KNOB: Definition = Definition {
     ],
     check: check_profile,
     capture,
+    stage: Stage::Boot,
+    survey,
+    ..Definition::of(&Modules)
 };
 
 struct Modules;
@@ -79,24 +86,13 @@ fn settings(profile: &Profile) -> Vec<(&str, String, &str, String)> {
 }
 
 fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Bool(flag) => u8::from(*flag).to_string(),
-        Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
-    }
+    kernel_text(value, ",")
 }
 
 /// Whether the kernel, given `wanted`, would show `shown`: it respells flags and numbers.
 fn shows_as(wanted: &str, shown: &str) -> bool {
-    let number = |text: &str| match text.to_lowercase().as_str() {
-        "y" | "yes" | "on" => Some(1),
-        "n" | "no" | "off" => Some(0),
-        text => text
-            .strip_prefix("0x")
-            .map_or(text.parse().ok(), |hex| i128::from_str_radix(hex, 16).ok()),
-    };
-    wanted == shown || number(wanted).is_some_and(|wanted| Some(wanted) == number(shown))
+    wanted == shown
+        || kernel_number(wanted).is_some_and(|wanted| Some(wanted) == kernel_number(shown))
 }
 
 /// Whether a target is in our files, and its module.
@@ -106,7 +102,7 @@ fn parse(target: &str) -> (bool, &str) {
 }
 
 fn names(value: &Value) -> Vec<&str> {
-    value.as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+    texts(value).collect()
 }
 
 fn loaded(host: &Host, name: &str) -> Vec<String> {
@@ -238,7 +234,8 @@ fn check_profile(profile: &Profile) -> Result<(), Complaint> {
     Ok(())
 }
 
-fn capture(host: &Host) -> Vec<(String, Value)> {
+fn survey(host: &Host) {
+    conf::survey(host);
     drop(netfilter::check_unused(host));
     kernel::is_built_in(host, "");
     for module in
@@ -250,6 +247,9 @@ fn capture(host: &Host) -> Vec<(String, Value)> {
             drop((host.files.mode(&path), host.files.read(&path)));
         }
     }
+}
+
+fn capture(host: &Host) -> Vec<(String, Value)> {
     let setting = |((name, option), value): ((String, String), String)| {
         let plain = name.chars().chain(option.chars()).all(is_bare);
         let allowed = plain && policy::check(&format!("{name}.{option}={value}")).is_ok();

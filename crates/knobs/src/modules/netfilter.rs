@@ -3,7 +3,7 @@
 use engine::Obstacle;
 use linux::Host;
 
-use super::kernel::{self, Loaded};
+use super::kernel;
 
 pub(super) const NAME: &str = "netfilter";
 
@@ -48,13 +48,12 @@ pub(super) fn check_unused(host: &Host) -> Result<(), Obstacle> {
     }
     // A rule holds a reference, whichever network namespace it is in.
     let modules = kernel::loaded(host);
-    for Loaded { name, references, holders } in
-        modules.iter().filter(|module| is_member(&module.name))
-    {
+    for module in modules.iter().filter(|module| is_member(&module.name)) {
+        let (name, holders) = (&module.name, &module.holders);
         if let Some(holder) = holders.iter().find(|holder| !is_member(holder)) {
             return refuse(format!("the module {holder} needs {name}"));
         }
-        if *references > holders.len() {
+        if module.has_users() {
             return refuse(format!("{name} has rules; see `nft list ruleset` and `iptables-save`"));
         }
     }

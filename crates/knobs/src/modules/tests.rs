@@ -105,10 +105,29 @@ fn netfilter_needs_consent_and_no_user() {
 fn a_firewall_that_is_enabled_later_lifts_the_block() {
     let rig = host();
     rig.apply(NETFILTER).unwrap();
-    assert!(rig.get("/etc/modprobe.d/00-hosttune.conf").contains("install x_tables /bin/false\n"));
+    assert!(
+        rig.get("/etc/modprobe.d/00-hosttune-netfilter.conf")
+            .contains("install x_tables /bin/false\n")
+    );
     rig.put("/etc/systemd/system/multi-user.target.wants/nftables.service", "");
     rig.settle(Some(NETFILTER));
-    assert!(!rig.disk.exists("/etc/modprobe.d/00-hosttune.conf"));
+    assert!(!rig.disk.exists("/etc/modprobe.d/00-hosttune-netfilter.conf"));
+}
+
+#[test]
+fn going_between_the_family_and_one_member_leaves_nothing_behind() {
+    let member = "modules.nf_conntrack.state = \"blocked\"";
+    for profiles in [[NETFILTER, member], [member, NETFILTER]] {
+        let rig = host();
+        rig.put("/lib/modules/6.1/modules.dep", "kernel/nf_conntrack.ko:\n");
+        let before = rig.files();
+        for profile in profiles {
+            rig.apply(profile).unwrap();
+            assert!(rig.states(profile).iter().all(|state| *state == Ok), "{profile}");
+        }
+        rig.settle(None);
+        assert_eq!(rig.files(), before);
+    }
 }
 
 #[test]

@@ -15,7 +15,6 @@ const THREADED: &str = "threaded";
 const SETTINGS: [&str; 4] = [QUEUE_LENGTH, "napi_defer_hard_irqs", "gro_flush_timeout", THREADED];
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Attributes,
     keys: &[
         Key {
             path: "nic.<label>.txqueuelen",
@@ -59,7 +58,6 @@ pub(crate) static KNOB: Definition = Definition {
             ..Key::PLAIN
         },
     ],
-    check: |_| Ok(()),
     capture: |host| {
         capture_each(host, |link| {
             let setting = |name: &str| Some((name.to_owned(), read(host, link, name).ok()?));
@@ -67,6 +65,7 @@ pub(crate) static KNOB: Definition = Definition {
             SETTINGS.into_iter().filter_map(setting).filter(is_valid).collect()
         })
     },
+    ..Definition::of(&Attributes)
 };
 
 fn path(link: &Link, setting: &str) -> String {
@@ -135,7 +134,7 @@ impl Knob<Host, Profile> for Attributes {
             THREADED => {
                 Obstacle::Unsupported("the NIC has no NAPI queue to give a thread".to_owned())
             }
-            _ => Obstacle::Refused(format!("wrote {aim}, but it reads back as {got}")),
+            _ => Obstacle::read_back(aim, got),
         })
     }
 

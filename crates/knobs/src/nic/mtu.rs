@@ -14,7 +14,6 @@ use crate::{Definition, Key, Profile, Shape};
 const SMALLEST_FOR_IPV6: u32 = 1280;
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Mtu,
     keys: &[Key {
         path: "nic.<label>.mtu",
         shape: Shape::Int(68, 65535),
@@ -25,8 +24,8 @@ pub(crate) static KNOB: Definition = Definition {
         example: "nic.main.mtu = 9001",
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture: |host| capture_each(host, |link| vec![("mtu".to_owned(), link.mtu.into())]),
+    ..Definition::of(&Mtu)
 };
 
 /// Whether a link has one MTU with the ports below it: a bond, a team or hv_netvsc.

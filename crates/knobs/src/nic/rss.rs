@@ -17,7 +17,6 @@ const EQUAL: &str = "equal";
 const FUNCTIONS: [&str; 3] = ["toeplitz", "xor", "crc32"];
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Scaling,
     keys: &[Key {
         path: "nic.<label>.rss",
         shape: Shape::Either(&[
@@ -38,13 +37,13 @@ pub(crate) static KNOB: Definition = Definition {
         check: |_, value| check(value),
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture: |host| {
         capture_each(host, |link| {
             let table = read(host, link, "table").ok();
             table.map(|table| ("rss".to_owned(), summary(&table))).into_iter().collect()
         })
     },
+    ..Definition::of(&Scaling)
 };
 
 fn check(value: &Value) -> Result<(), String> {

@@ -9,21 +9,18 @@ use serde_json::json;
 use wildmatch::WildMatch;
 
 use super::unlisted;
-use crate::definition::is_bare;
+use crate::values::texts;
 use crate::{Definition, Key, Profile, Shape, toml_value};
 
-const GLOBS: Shape = Shape::Either(&[Shape::Text, Shape::List(&Shape::Text)]);
-
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Selector,
     keys: &[
         Key {
             path: "nic.<label>.match",
             shape: Shape::Table(&[
-                ("name", GLOBS),
-                ("driver", GLOBS),
-                ("mac", GLOBS),
-                ("pci", GLOBS),
+                ("name", Shape::TEXTS),
+                ("driver", Shape::TEXTS),
+                ("mac", Shape::TEXTS),
+                ("pci", Shape::TEXTS),
                 ("default_route", Shape::Bool),
             ]),
             about: "The NICs that this label's settings go to. Every field must hold, and all but \
@@ -45,10 +42,10 @@ pub(crate) static KNOB: Definition = Definition {
             ..Key::PLAIN
         },
     ],
-    check: |_| Ok(()),
     capture: |host| {
         capture_each(host, |link| vec![("match".to_owned(), json!({ "name": link.name }))])
     },
+    ..Definition::of(&Selector)
 };
 
 /// Writes nothing: it only reports the labels that select no NIC.
@@ -129,14 +126,6 @@ fn selector<'a>(profile: &'a Profile, label: &str) -> Option<&'a Value> {
     profile.get(&format!("nic.{label}.match"))
 }
 
-fn globs(value: &Value) -> impl Iterator<Item = &str> {
-    value
-        .as_array()
-        .map_or(std::slice::from_ref(value), Vec::as_slice)
-        .iter()
-        .filter_map(Value::as_str)
-}
-
 /// How surely a selector means a link.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
@@ -181,9 +170,9 @@ pub(super) fn named<'a>(
     }
     let carries_route = |link: &Link| routed.iter().any(|other| other.index == link.index);
     let field_fit = |link: &Link, field: &str, value: &Value| {
-        let best = |facts: &[&str]| globs(value).filter_map(|glob| fit(glob, facts)).max();
+        let best = |facts: &[&str]| texts(value).filter_map(|glob| fit(glob, facts)).max();
         let best_address = |facts: &[&str]| {
-            globs(value).filter_map(|glob| fit(&glob.to_lowercase().replace('-', ":"), facts)).max()
+            texts(value).filter_map(|glob| fit(&glob.to_lowercase().replace('-', ":"), facts)).max()
         };
         match field {
             "name" => best(&[&link.name]),
@@ -262,7 +251,7 @@ pub(crate) fn capture_each(
     settings: impl Fn(&Link) -> Vec<(String, Value)>,
 ) -> Vec<(String, Value)> {
     let labelled = |link: &Link| {
-        let label = link.name.replace(|c| !is_bare(c), "_");
+        let label = crate::label(&link.name);
         settings(link).into_iter().map(move |(key, value)| (format!("nic.{label}.{key}"), value))
     };
     host.links().unwrap_or_default().physical().flat_map(labelled).collect()
@@ -276,7 +265,7 @@ pub fn concerns(profile: &Profile, interface: &Interface) -> bool {
     let names_it = |selector: &Value| {
         let best = |field: &str, fact| {
             selector.get(field).map_or(Some(Fit::ByGlob), |value| {
-                globs(value).filter_map(|glob| fit(glob, &[fact])).max()
+                texts(value).filter_map(|glob| fit(glob, &[fact])).max()
             })
         };
         let fit = best("name", &interface.name).zip(best("driver", kind));

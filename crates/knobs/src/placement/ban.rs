@@ -7,8 +7,6 @@
 //! The one slot's value is the list of IRQs, or null for a ban that is written and not in effect.
 
 use std::io;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
 
 use engine::{Change, Knob, Obstacle, Slot, Value, Wish};
 use linux::irqbalance::{self, UNIT};
@@ -23,10 +21,8 @@ const KEY: &str = "placement.ban_from_irqbalance";
 const DROP_IN: &str = "/run/systemd/system/irqbalance.service.d/zz-hosttune.conf";
 /// The IRQs, once the ban is in effect. Until then, whether irqbalance was running.
 const RECEIPT: &str = "/run/systemd/system/irqbalance.service.d/hosttune-banned.json";
-const TIME_TO_START: Duration = Duration::from_secs(10);
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Ban,
     keys: &[Key {
         path: KEY,
         shape: Shape::Bool,
@@ -37,8 +33,9 @@ pub(crate) static KNOB: Definition = Definition {
         example: "placement.ban_from_irqbalance = true",
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture,
+    survey,
+    ..Definition::of(&Ban)
 };
 
 /// Whether the profile keeps irqbalance off its IRQs, one way or the other.
@@ -61,8 +58,7 @@ fn is_asked(profile: &Profile) -> bool {
 }
 
 fn stops_it(profile: &Profile) -> bool {
-    let is_it = |name: &str| name == "irqbalance" || name == UNIT;
-    profile.under("services").into_iter().any(|(_, name, state)| is_it(name) && state == "stopped")
+    profile.get("services.irqbalance").is_some_and(|state| state == "stopped")
 }
 
 struct Ban;
@@ -115,10 +111,8 @@ impl Knob<Host, Profile> for Ban {
     fn write(&self, host: &Host, _: &str, changes: &[Change]) -> Result<(), Obstacle> {
         let irqs = numbers(&changes[0].value);
         let files = &host.files;
-        let put = |path: &str, text: Option<String>| {
-            let outcome = text
-                .map_or_else(|| files.remove(path), |text| files.replace(path, text.as_bytes()));
-            outcome.map_err(|error| Obstacle::writing(path, &error))
+        let put = |path, text: Option<String>| {
+            crate::file::put(host, path, text.as_ref().map(String::as_bytes))
         };
         let text = (!irqs.is_empty()).then(|| drop_in(host, &irqs)).transpose()?;
         // A receipt that was left unfinished means that our own restart may have stopped it.
@@ -164,18 +158,11 @@ fn obeys(host: &Host, irqs: &[u32]) -> Option<bool> {
 
 /// systemd calls a service started once it has forked, a moment before it is irqbalance.
 fn await_ban(host: &Host, irqs: &[u32]) -> Result<(), Obstacle> {
-    let deadline = Instant::now() + TIME_TO_START;
-    loop {
-        host.refresh();
-        // With one CPU it leaves at once, and then there is nothing to ban it from.
-        if irqs.is_empty() || obeys(host, irqs) == Some(true) || host.topology().cpus.len() == 1 {
-            return Ok(());
-        }
-        if !host.unit(UNIT).is_active() || Instant::now() > deadline {
-            return Err(not_obeyed());
-        }
-        sleep(Duration::from_millis(10));
-    }
+    // With one CPU it leaves at once, and then there is nothing to ban it from.
+    let is_done =
+        || irqs.is_empty() || obeys(host, irqs) == Some(true) || host.topology().cpus.len() == 1;
+    crate::wait::until(host, || is_done() || !host.unit(UNIT).is_active());
+    if is_done() { Ok(()) } else { Err(not_obeyed()) }
 }
 
 fn not_obeyed() -> Obstacle {
@@ -209,10 +196,13 @@ fn last_command(unit: &str) -> Option<String> {
         .map(|(_, command)| command.trim().to_owned())
 }
 
-fn capture(host: &Host) -> Vec<(String, Value)> {
+fn survey(host: &Host) {
     irqbalance::pid(host);
     host.files.exists(RUNTIME_UNITS);
     host.files.exists(DROP_IN);
+}
+
+fn capture(host: &Host) -> Vec<(String, Value)> {
     host.files.read(RECEIPT).map(|_| (KEY.to_owned(), true.into())).into_iter().collect()
 }
 

@@ -26,7 +26,6 @@ static BQL: QueueFiles = QueueFiles {
 };
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &BQL,
     keys: &[
         Key {
             path: "nic.<label>.bql.limit_min",
@@ -60,6 +59,7 @@ pub(crate) static KNOB: Definition = Definition {
     ],
     check,
     capture,
+    ..Definition::of(&BQL)
 };
 
 fn number(value: &Value) -> u64 {

@@ -17,7 +17,6 @@ use super::{CPU, ban, port};
 use crate::{Definition, Key, Profile, Shape, nic};
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Affinity,
     keys: &[
         Key {
             path: "nic.<label>.irq",
@@ -55,6 +54,8 @@ pub(crate) static KNOB: Definition = Definition {
     ],
     check: plan::check_reserved,
     capture,
+    survey,
+    ..Definition::of(&Affinity)
 };
 
 const UNMOVABLE: &str = "is managed by the kernel or its driver, and can't be moved";
@@ -201,13 +202,18 @@ fn explain(host: &Host, irq: &Irq, cpus: &CpuSet, error: &io::Error) -> Obstacle
 }
 
 /// Only IRQs that somebody has pinned: what irqbalance or the kernel chose is no setting.
-fn capture(host: &Host) -> Vec<(String, Value)> {
-    let everywhere = host.topology().online();
-    drop(plan::online(host, &everywhere));
-    let is_balanced = irqbalance::pid(host).is_some();
-    let pinned = |link: &Link| {
+fn survey(host: &Host) {
+    drop(plan::online(host, &host.topology().online()));
+    for link in host.links().unwrap_or_default().physical() {
         queues::node(host, link);
         queues::irqs(host, link).live().for_each(|irq| drop(movable(host, irq)));
+    }
+}
+
+fn capture(host: &Host) -> Vec<(String, Value)> {
+    let everywhere = host.topology().online();
+    let is_balanced = irqbalance::pid(host).is_some();
+    let pinned = |link: &Link| {
         let narrow = |queue: &queues::Queue| {
             let cpus = queue.irqs.first()?.affinity.as_ref()?;
             (cpus.without(&everywhere).is_empty() && *cpus != everywhere)

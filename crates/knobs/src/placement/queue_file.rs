@@ -130,9 +130,7 @@ impl Knob<Host, Profile> for QueueFiles {
             Some((aim, got)) => slot.field.ends_with("_time") && aim.abs_diff(got) < 10,
             None => got != OFF && plan::cpus(got).without(&plan::cpus(aim)).is_empty(),
         };
-        is_near
-            .then_some(())
-            .ok_or_else(|| Obstacle::Refused(format!("wrote {aim}, but it reads back as {got}")))
+        is_near.then_some(()).ok_or_else(|| Obstacle::read_back(aim, got))
     }
 
     fn casualties(&self, host: &Host, cause: Cause<'_>) -> Vec<Casualty> {

@@ -26,7 +26,6 @@ static RFS: QueueFiles = QueueFiles {
 };
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &RFS,
     keys: &[Key {
         path: "nic.<label>.rfs",
         shape: Shape::Either(&[
@@ -44,8 +43,8 @@ pub(crate) static KNOB: Definition = Definition {
         example: "nic.main.rfs = 32768",
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture,
+    ..Definition::of(&RFS)
 };
 
 fn flows(value: &Value) -> Option<u64> {

@@ -22,7 +22,6 @@ static RPS: QueueFiles = QueueFiles {
 };
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &RPS,
     keys: &[Key {
         path: "nic.<label>.rps",
         shape: Shape::Either(&[
@@ -45,8 +44,8 @@ pub(crate) static KNOB: Definition = Definition {
         check: plan::check_list,
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture: |host| RPS.capture_masks(host),
+    ..Definition::of(&RPS)
 };
 
 fn steering(value: &Value) -> Option<Steering> {

@@ -20,7 +20,6 @@ static XPS: QueueFiles = QueueFiles {
 };
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &XPS,
     keys: &[Key {
         path: "nic.<label>.xps",
         shape: Shape::Either(&[Shape::Word(&["follow-irq", "near-irq", OFF]), CPUS_OF_QUEUES]),
@@ -33,8 +32,8 @@ pub(crate) static KNOB: Definition = Definition {
         check: plan::check_list,
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture: |host| XPS.capture_masks(host),
+    ..Definition::of(&XPS)
 };
 
 fn resolve(host: &Host, profile: &Profile) -> Result<Vec<Wish>, Obstacle> {

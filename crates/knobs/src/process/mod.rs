@@ -21,13 +21,14 @@ use nix::errno::Errno;
 
 use self::thread_id::ThreadId;
 pub use self::watcher::ProcessWatcher;
-use crate::{Definition, Profile};
+use crate::{Definition, Profile, Stage};
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Scheduler,
     keys: keys::KEYS,
     check: keys::check,
     capture: capture::capture,
+    stage: Stage::Processes,
+    ..Definition::of(&Scheduler)
 };
 
 const POLICY: &str = "policy";
@@ -95,7 +96,7 @@ impl Knob<Host, Profile> for Scheduler {
     fn judge(&self, slot: &Slot, aim: &Value, got: &Value) -> Result<(), Obstacle> {
         (slot.field == AFFINITY && is_subset(got, aim))
             .then_some(())
-            .ok_or_else(|| Obstacle::Refused(format!("set {aim}, but it reads back as {got}")))
+            .ok_or_else(|| Obstacle::read_back(aim, got))
     }
 
     fn context(&self, host: &Host, slot: &Slot) -> Value {

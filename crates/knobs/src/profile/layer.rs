@@ -9,12 +9,10 @@ use super::error::Source;
 use super::value::{conform, options, to_json, unknown_key};
 use super::{Entry, Matcher, Profile, ProfileError, declared_name};
 use crate::definition::nearest;
+use crate::manual::HEADER;
 use crate::{Key, Shape};
 
 const VERSION: u64 = 1;
-const HEADER: [&str; 7] =
-    ["version", "description", "workload", "include", "unset", "match", "tune"];
-const NAMES: Shape = Shape::Either(&[Shape::Text, Shape::List(&Shape::Text)]);
 
 type Item<'a> = Spanned<DeValue<'a>>;
 
@@ -178,7 +176,7 @@ impl Parser<'_> {
     }
 
     fn names(&self, key: &str, item: &Item<'_>) -> Result<Vec<(String, String)>, ProfileError> {
-        self.value(key, &NAMES, item)?;
+        self.value(key, &Shape::TEXTS, item)?;
         let items = item.get_ref().as_array().map_or(std::slice::from_ref(item), |items| items);
         let named = |item: &Item<'_>| {
             Some((item.get_ref().as_str()?.to_owned(), self.source.place(item.span().start)))
@@ -243,7 +241,10 @@ impl Parser<'_> {
                     .source
                     .error(offset, format!("{written}: expected a table, as in {example}")))
             }
-            _ if HEADER.contains(&last.as_str()) && !above.is_empty() && last != "match" => {
+            _ if HEADER.iter().any(|key| key.path == last)
+                && !above.is_empty()
+                && last != "match" =>
+            {
                 Err(self.source.error(
                     offset,
                     format!("`{last}` belongs at the top of the file, before any [table]"),
@@ -253,7 +254,10 @@ impl Parser<'_> {
                 let header = if above.is_empty() { &HEADER[..] } else { &[] };
                 Err(self.source.error(
                     offset,
-                    unknown_key(last, next_parts(above).into_iter().chain(header.iter().copied())),
+                    unknown_key(
+                        last,
+                        next_parts(above).into_iter().chain(header.iter().map(|key| key.path)),
+                    ),
                 ))
             }
         }

@@ -9,8 +9,6 @@ use wildmatch::WildMatch;
 
 use crate::Shape;
 
-const GLOBS: Shape = Shape::Either(&[Shape::Text, Shape::List(&Shape::Text)]);
-
 /// For each fact, patterns of which one must fit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -23,12 +21,12 @@ pub struct Narrowness(usize, usize, usize);
 
 impl Matcher {
     pub const SHAPE: Shape = Shape::Table(&[
-        ("instance_type", GLOBS),
-        ("arch", GLOBS),
-        ("vendor", GLOBS),
-        ("kernel", GLOBS),
-        ("hypervisor", GLOBS),
-        ("driver", GLOBS),
+        ("instance_type", Shape::TEXTS),
+        ("arch", Shape::TEXTS),
+        ("vendor", Shape::TEXTS),
+        ("kernel", Shape::TEXTS),
+        ("hypervisor", Shape::TEXTS),
+        ("driver", Shape::TEXTS),
     ]);
 
     pub(super) fn from_table(table: &Value) -> Self {

@@ -103,12 +103,14 @@ impl Profile {
 
     /// Runs the checks that involve several keys.
     pub fn check(&self) -> Result<(), ProfileError> {
-        KNOBS.iter().try_for_each(|definition| (definition.check)(self)).map_err(
-            |(key, message)| {
-                let place = self.settings.get(&key).map_or(&self.name, |entry| &entry.origin);
-                ProfileError::new(place, format!("{key}: {message}"))
-            },
-        )
+        let Some((key, message)) = self.complaint() else { return Ok(()) };
+        let place = self.settings.get(&key).map_or(&self.name, |entry| &entry.origin);
+        Err(ProfileError::new(place, format!("{key}: {message}")))
+    }
+
+    /// The first key that fails those checks, and why.
+    pub fn complaint(&self) -> Option<(String, String)> {
+        KNOBS.iter().find_map(|definition| (definition.check)(self).err())
     }
 
     /// Tells profiles that set different things apart, whatever their names, order and comments.

@@ -18,7 +18,6 @@ use crate::{Definition, Key, Profile, Shape};
 const STOPPED: &str = "stopped";
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Services,
     keys: &[Key {
         path: "services.<name>",
         shape: Shape::Word(&[STOPPED]),
@@ -31,8 +30,8 @@ pub(crate) static KNOB: Definition = Definition {
         name: rules::canonical,
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture,
+    ..Definition::of(&Services)
 };
 
 struct Services;
@@ -114,7 +113,7 @@ fn failed(action: &str, unit: &Unit<'_>, error: &io::Error) -> Obstacle {
     Obstacle::Refused(format!("can't {action} {}: {error}", unit.name))
 }
 
-/// An image has no systemd running, and systemd can't load a unit that is masked or removed.
+/// A container may have no systemd running, and systemd can't load a unit that is masked or removed.
 fn where_it_applies(job: io::Result<()>, action: &str, unit: &Unit<'_>) -> Result<(), Obstacle> {
     match job {
         Err(error) if !matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::NotFound) => {

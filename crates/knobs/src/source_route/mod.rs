@@ -20,7 +20,6 @@ use crate::{Definition, Key, Profile, Shape, nic};
 const PRIORITY: u32 = 32_700;
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &SourceRoute,
     keys: &[Key {
         path: "nic.<label>.source_route",
         shape: Shape::Either(&[
@@ -39,9 +38,8 @@ pub(crate) static KNOB: Definition = Definition {
         example: "nic.main.source_route = true",
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     // A snapshot holds the tables themselves, and another host's routes are no setting to copy.
-    capture: |_| Vec::new(),
+    ..Definition::of(&SourceRoute)
 };
 
 struct SourceRoute;

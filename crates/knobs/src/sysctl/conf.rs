@@ -1,7 +1,4 @@
 //! sysctl.d(5) files, which set parameters at boot and whenever systemd-sysctl is restarted.
-//!
-//! People also keep shell commands in such files, and paste them from web pages, so [`parse`] reads
-//! more than systemd does, and says where it did.
 
 use std::collections::BTreeMap;
 
@@ -51,84 +48,8 @@ impl Assignment {
     }
 }
 
-/// What a line sets: nothing for a comment, and an error if it is none of the known forms.
-pub fn parse(line: &str) -> Result<Vec<Assignment>, &'static str> {
-    let line: String = line.chars().filter_map(plain).collect();
-    let line = line.trim();
-    if line.is_empty() || line.starts_with(['#', ';']) {
-        return Ok(Vec::new());
-    }
-    let command = ["$ ", "sudo "].iter().fold(line, |line, prefix| line.trim_start_matches(prefix));
-    let words = shell_words(command);
-    let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    let is_command = matches!(words[..], [first, ..] if first == "echo" || is_sysctl(first));
-    if is_command && command.contains(['$', '`']) {
-        return Err("its value comes from the shell");
-    }
-    match words[..] {
-        [program, ref arguments @ ..] if is_sysctl(program) => {
-            let settings = arguments.iter().filter(|word| !["-w", "--write"].contains(word));
-            let settings: Vec<_> = settings.filter(|word| word.contains('=')).collect();
-            if settings.is_empty() {
-                return Err("this command sets nothing by itself");
-            }
-            settings.into_iter().map(|word| assignment(word)).collect()
-        }
-        ["echo", ref rest @ ..] => echoed(rest).map(|one| vec![one]),
-        _ => assignment(line).map(|one| vec![one]),
-    }
-}
-
-/// Undoes what word processors and web pages do to text.
-fn plain(c: char) -> Option<char> {
-    match c {
-        '\u{feff}' | '\u{200b}'..='\u{200d}' | '\u{2060}' | '\u{ad}' => None,
-        '“' | '”' | '„' => Some('"'),
-        '‘' | '’' => Some('\''),
-        '\u{2010}'..='\u{2014}' | '\u{2212}' => Some('-'),
-        _ if c.is_whitespace() => Some(' '),
-        _ => Some(c),
-    }
-}
-
-fn is_sysctl(program: &str) -> bool {
-    program.rsplit('/').next() == Some("sysctl")
-}
-
-/// Words up to a comment, without their quotes. `>` and `|` are words of their own.
-fn shell_words(command: &str) -> Vec<String> {
-    let (mut words, mut quote) = (vec![String::new()], None);
-    for c in command.chars() {
-        let word = words.last_mut().expect("never empty");
-        match (quote, c) {
-            (None, '"' | '\'') => quote = Some(c),
-            (Some(open), _) if open == c => quote = None,
-            (None, '#') if word.is_empty() => break,
-            (None, ' ' | ';') => words.push(String::new()),
-            (None, '>' | '|') => words.extend([c.to_string(), String::new()]),
-            _ => word.push(c),
-        }
-    }
-    words.retain(|word| !word.is_empty());
-    words
-}
-
-/// `echo VALUE > /proc/sys/...` or `echo NAME=VALUE >> /etc/sysctl.conf`, also through `tee`.
-fn echoed(words: &[&str]) -> Result<Assignment, &'static str> {
-    let end = words.iter().position(|word| [">", "|"].contains(word)).unwrap_or(words.len());
-    let text = words[..end].strip_prefix(&["-n"]).unwrap_or(&words[..end]).join(" ");
-    let mut files =
-        words[end..].iter().filter(|word| word.starts_with('/') && **word != "/dev/null");
-    match (files.next(), files.next()) {
-        (Some(file), None) if file.starts_with("/proc/sys/") => {
-            assignment(&format!("{file}={text}"))
-        }
-        (Some(file), None) if file.contains("/sysctl.") => assignment(&text),
-        _ => Err("this command doesn't set one kernel parameter"),
-    }
-}
-
-fn assignment(line: &str) -> Result<Assignment, &'static str> {
+/// A line that is no comment. It reads more than systemd does, and then has a `warning`.
+pub fn assignment(line: &str) -> Result<Assignment, &'static str> {
     const NO_SETTING: &str = "it is not of the form name = value";
     let line = line.trim();
     let split = line.split_once('=').filter(|(key, _)| !key.trim().contains(' '));
@@ -186,9 +107,9 @@ fn assignments(host: &Host) -> Vec<(String, Assignment)> {
         for line in text.lines() {
             // At boot only a line that starts with its parameter counts, and no command.
             let key = line.split('=').next().unwrap_or_default().trim();
-            let counts = |_: &Assignment| !key.contains(char::is_whitespace);
-            let parsed = parse(line).unwrap_or_default().into_iter().filter(counts);
-            found.extend(parsed.map(|assignment| (file.clone(), assignment)));
+            if !key.starts_with(['#', ';']) && !key.contains(char::is_whitespace) {
+                found.extend(assignment(line).map(|assignment| (file.clone(), assignment)));
+            }
         }
     }
     found

@@ -15,24 +15,22 @@ use linux::Host;
 use crate::{Definition, Key, Profile, Shape};
 
 const CONGESTION_CONTROL: &str = "net.ipv4.tcp_congestion_control";
-const NUMBER: Shape = Shape::Int(i64::MIN, i64::MAX);
 const NUMBERS: Shape = Shape::Parsed("whole numbers in quotes", |text| {
     numbers(&text.into()).map(drop).ok_or_else(|| format!("{text:?} is not a row of whole numbers"))
 });
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Sysctl,
     keys: &[
         Key {
             path: "sysctl.<name>",
             shape: Shape::Either(&[
-                NUMBER,
+                Shape::NUMBER,
                 Shape::Text,
                 Shape::Bool,
-                Shape::List(&NUMBER),
+                Shape::List(&Shape::NUMBER),
                 Shape::Table(&[(
                     "at_least",
-                    Shape::Either(&[NUMBER, NUMBERS, Shape::List(&NUMBER)]),
+                    Shape::Either(&[Shape::NUMBER, NUMBERS, Shape::List(&Shape::NUMBER)]),
                 )]),
             ]),
             about: "A kernel parameter, named with dots or slashes. `{ at_least = N }` raises it and never \
@@ -65,6 +63,8 @@ pub(crate) static KNOB: Definition = Definition {
     ],
     check: rules::check_profile,
     capture,
+    survey,
+    ..Definition::of(&Sysctl)
 };
 
 struct Sysctl;
@@ -143,21 +143,17 @@ impl Knob<Host, Profile> for Sysctl {
         // Fewer huge pages than were asked for is a lack of memory, not rounding.
         let exact = slot.target.contains("hugepages");
         let near = |(aim, got): (&i128, &i128)| {
-            !exact && (aim - got).abs() < aim.abs().min(got.abs()).max(10)
+            aim == got || !exact && *aim.min(got) > 0 && (aim - got).abs() < *aim.min(got).max(&10)
         };
         let listlike = |value: &Value| {
             let text = words(value);
             !text.is_empty() && text.chars().all(|c| c.is_ascii_hexdigit() || ",- x".contains(c))
         };
         let rounded = match numbers(aim).zip(numbers(got)) {
-            Some((aim, got)) => {
-                aim.len() <= got.len() && aim.iter().zip(&got).all(near) && got != [0]
-            }
+            Some((aim, got)) => aim.len() <= got.len() && aim.iter().zip(&got).all(near),
             None => listlike(aim) && listlike(got),
         };
-        rounded
-            .then_some(())
-            .ok_or_else(|| Obstacle::Refused(format!("wrote {aim}, but it reads back as {got}")))
+        rounded.then_some(()).ok_or_else(|| Obstacle::read_back(aim, got))
     }
 
     fn casualties(&self, host: &Host, cause: Cause<'_>) -> Vec<Casualty> {
@@ -185,12 +181,7 @@ impl Knob<Host, Profile> for Sysctl {
 }
 
 fn words(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.split_whitespace().collect::<Vec<_>>().join(" "),
-        Value::Bool(flag) => u8::from(*flag).to_string(),
-        Value::Array(items) => items.iter().map(words).collect::<Vec<_>>().join(" "),
-        other => other.to_string(),
-    }
+    crate::values::kernel_text(value, " ").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn canonical(value: &Value) -> Value {
@@ -208,9 +199,12 @@ fn numbers(value: &Value) -> Option<Vec<i128>> {
     words(value).split(' ').map(number).collect()
 }
 
-fn capture(host: &Host) -> Vec<(String, Value)> {
+fn survey(host: &Host) {
     conf::at_boot(host, CONGESTION_CONTROL);
     host.global_ipv6();
+}
+
+fn capture(host: &Host) -> Vec<(String, Value)> {
     let setting = |name: String| {
         let value = Sysctl.read(host, &Slot::new(&name, "")).ok()?;
         let writable = host.files.mode(&name::path(&name)).is_ok_and(|mode| mode & 0o200 != 0);
@@ -236,5 +230,6 @@ mod tests {
         assert!(rounds("net.core.rps_sock_flow_entries", 20_000, 32_768));
         assert!(!rounds("net.core.rps_sock_flow_entries", 1024, 3));
         assert!(!rounds("vm.nr_hugepages", 1024, 1000));
+        assert!(!rounds("net.ipv4.tcp_sack", 0, 1) && !rounds("net.ipv4.tcp_sack", 1, 0));
     }
 }

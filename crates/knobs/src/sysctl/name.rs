@@ -73,7 +73,11 @@ pub(super) fn why_absent(host: &Host, name: &str) -> Obstacle {
     let (group, last) = name.rsplit_once('.').unwrap_or(("", name));
     let siblings = children(host, group);
     let distance = |other: &&String| strsim::damerau_levenshtein(last, other);
-    if let Some(meant) = siblings.iter().min_by_key(distance).filter(|other| distance(other) <= 2) {
+    // Only the first network namespace has it, and it is no slip for tcp_rmem.
+    let is_known = name == "net.ipv4.tcp_mem";
+    if let Some(meant) =
+        siblings.iter().min_by_key(distance).filter(|other| distance(other) <= 2 && !is_known)
+    {
         Obstacle::Refused(format!(
             "this kernel has no such parameter; did you mean {group}.{meant}?"
         ))

@@ -32,7 +32,6 @@ const PLAIN: Key = Key {
 };
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Sysfs,
     keys: &[
         named::CLOCKSOURCE,
         named::HUGEPAGES,
@@ -41,8 +40,8 @@ pub(crate) static KNOB: Definition = Definition {
         named::IDLE_LATENCY,
         PLAIN,
     ],
-    check: |_| Ok(()),
     capture: named::capture,
+    ..Definition::of(&Sysfs)
 };
 
 struct Sysfs;
@@ -110,9 +109,7 @@ impl Knob<Host, Profile> for Sysfs {
     }
 
     fn judge(&self, _: &Slot, aim: &Value, got: &Value) -> Result<(), Obstacle> {
-        value::is_rounded(aim, got)
-            .then_some(())
-            .ok_or_else(|| Obstacle::Refused(format!("wrote {aim}, but it reads back as {got}")))
+        value::is_rounded(aim, got).then_some(()).ok_or_else(|| Obstacle::read_back(aim, got))
     }
 
     fn display(&self, slot: &Slot, value: &Value) -> Value {

@@ -37,18 +37,10 @@ const PROTECT: &str = "/sys/module/apparmor/* /sys/kernel/debug/x86/* */iommu_gr
     */parameters/nx_huge_pages */parameters/vmentry_l1d_flush */parameters/mitigate_* \
     */parameters/*unsafe* /sys/module/msr/parameters/allow_writes \
     /sys/module/ip*table_filter/parameters/forward";
-/// NIC attributes, and the key under `nic.<label>` that sets each.
-const NIC_KEYS: [(&str, &str); 9] = [
-    ("tx_queue_len", "txqueuelen"),
-    ("napi_defer_hard_irqs", "napi_defer_hard_irqs"),
-    ("gro_flush_timeout", "gro_flush_timeout"),
-    ("threaded", "threaded"),
-    ("xps_cpus", "xps"),
-    ("rps_cpus", "rps"),
-    ("rps_flow_cnt", "rfs"),
-    ("limit_min", "bql"),
-    ("limit_max", "bql"),
-];
+/// A file with two knobs would get two originals, and a rollback could end on a tuned value.
+const OF_NIC_KEYS: &str = "*/net/*/mtu */net/*/tx_queue_len */net/*/napi_defer_hard_irqs \
+    */net/*/gro_flush_timeout */net/*/threaded */net/*/xps_cpus */net/*/rps_cpus \
+    */net/*/rps_flow_cnt */net/*/limit_min */net/*/limit_max */net/*/hold_time";
 
 const RUNS: &str = "makes the kernel run a program, and a profile is only data";
 const ACTS: &str = "is an action, not a setting";
@@ -67,8 +59,8 @@ fn why_refused(path: &str) -> Option<&'static str> {
         Some(RUNS)
     } else if listed(ACT, path) {
         Some(ACTS)
-    } else if listed("*/net/*/mtu", path) {
-        Some("can cut a host off, so only nic.LABEL.mtu sets it")
+    } else if listed(OF_NIC_KEYS, path) {
+        Some("has a key of its own under nic.LABEL, which alone sets it")
     } else if listed(FOREIGN, path) && !listed(NOT_FOREIGN, path) {
         Some("is in a part of /sys whose files act")
     } else {
@@ -102,7 +94,7 @@ pub(super) fn check_file(host: &Host, profile: &Profile, found: &Found) -> Resul
     if host.files.list(real).is_ok() {
         return refuse("is a folder");
     }
-    if let Some(key) = nic_key(profile, real) {
+    if let Some(key) = module_key(profile, real) {
         return refuse(&format!("is also set by {key}"));
     }
     match host.files.mode(real).map_err(|error| Obstacle::reading(real, &error))? {
@@ -113,11 +105,10 @@ pub(super) fn check_file(host: &Host, profile: &Profile, found: &Found) -> Resul
 }
 
 /// A key of the profile whose knob would fight over this file.
-fn nic_key<'p>(profile: &'p Profile, path: &str) -> Option<&'p str> {
-    let name = path.rsplit('/').next().filter(|_| path.contains("/net/"))?;
-    let (_, own) = NIC_KEYS.iter().find(|(file, _)| *file == name)?;
-    let sets_it = |rest: &str| rest.split('.').nth(1).is_some_and(|key| key.starts_with(own));
-    profile.under("nic").into_iter().find(|(_, rest, _)| sets_it(rest)).map(|(key, ..)| key)
+fn module_key<'p>(profile: &'p Profile, path: &str) -> Option<&'p str> {
+    let (module, option) = path.strip_prefix("/sys/module/")?.split_once("/parameters/")?;
+    let sets_it = |rest: &str| rest.replace('-', "_") == format!("{module}.options.{option}");
+    profile.under("modules").into_iter().find(|(_, rest, _)| sets_it(rest)).map(|(key, ..)| key)
 }
 
 pub(super) fn lowers_security(path: &str, wanted: &Value) -> bool {

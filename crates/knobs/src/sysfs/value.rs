@@ -3,12 +3,10 @@
 use engine::Value;
 use linux::CpuSet;
 
+use crate::values::{kernel_number, kernel_text};
+
 pub(super) fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.trim().to_owned(),
-        Value::Bool(flag) => u8::from(*flag).to_string(),
-        other => other.to_string(),
-    }
+    kernel_text(value, " ").trim().to_owned()
 }
 
 /// A number if it prints the same, so that the mask `00000010` stays text.
@@ -34,14 +32,7 @@ pub(super) fn parse(contents: &str) -> Option<Value> {
 }
 
 fn number(value: &Value) -> Option<i128> {
-    match text(value).as_str() {
-        "Y" | "y" => Some(1),
-        "N" | "n" => Some(0),
-        text => match text.strip_prefix("0x") {
-            Some(digits) => i128::from_str_radix(digits, 16).ok(),
-            None => text.parse().ok(),
-        },
-    }
+    kernel_number(&text(value))
 }
 
 pub(super) fn is_on(value: &Value) -> bool {

@@ -4,6 +4,7 @@ mod cpu;
 mod net;
 mod scheduler;
 
+use knobs::label;
 use knobs::sysctl_conf;
 use linux::Host;
 use serde_json::json;
@@ -69,11 +70,6 @@ pub(super) fn unquoted(text: &str) -> &str {
 
 fn no_counterpart() -> Outcome {
     Err("hosttune has no such setting".to_owned())
-}
-
-/// A section's or a rule's name, as a label.
-fn label(name: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
 }
 
 impl Job<'_> {

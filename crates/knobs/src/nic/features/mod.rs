@@ -23,7 +23,6 @@ const RESETTING: [&str; 6] =
     ["rx-lro", "rx-gro-hw", "rx-ntuple-filter", "rx-all", "rx-fcs", "hw-tc-offload"];
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Offloads,
     keys: &[Key {
         path: "nic.<label>.features.<name>",
         shape: Shape::Bool,
@@ -42,7 +41,6 @@ pub(crate) static KNOB: Definition = Definition {
         },
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture: |host| {
         capture_each(host, |link| {
             let setting = |(name, feature): (&String, &Feature)| {
@@ -54,6 +52,7 @@ pub(crate) static KNOB: Definition = Definition {
             features(host, link).unwrap_or_default().iter().filter_map(setting).collect()
         })
     },
+    ..Definition::of(&Offloads)
 };
 
 fn features(host: &Host, link: &Link) -> Result<Rc<Features>, Obstacle> {

@@ -16,31 +16,27 @@ use super::{
 use crate::{Definition, Profile};
 
 pub(crate) static CHANNELS: Definition = Definition {
-    knob: &Grouped(Group::Channels),
     keys: &[keys::CHANNELS],
-    check: |_| Ok(()),
     capture: |host| Grouped(Group::Channels).capture(host),
+    ..Definition::of(&Grouped(Group::Channels))
 };
 
 pub(crate) static RINGS: Definition = Definition {
-    knob: &Grouped(Group::Rings),
     keys: &[keys::RINGS],
-    check: |_| Ok(()),
     capture: |host| Grouped(Group::Rings).capture(host),
+    ..Definition::of(&Grouped(Group::Rings))
 };
 
 pub(crate) static COALESCE: Definition = Definition {
-    knob: &Grouped(Group::Coalesce),
     keys: &[keys::COALESCE],
-    check: |_| Ok(()),
     capture: |host| Grouped(Group::Coalesce).capture(host),
+    ..Definition::of(&Grouped(Group::Coalesce))
 };
 
 pub(crate) static PAUSE: Definition = Definition {
-    knob: &Grouped(Group::Pause),
     keys: &[keys::PAUSE],
-    check: |_| Ok(()),
     capture: |host| Grouped(Group::Pause).capture(host),
+    ..Definition::of(&Grouped(Group::Pause))
 };
 
 /// ENA takes a longer time and reads it back, but its register keeps only 15 bits.
@@ -215,16 +211,18 @@ impl Knob<Host, Profile> for Grouped {
     }
 
     fn casualties(&self, host: &Host, cause: Cause<'_>) -> Vec<Casualty> {
-        let (causes, follows): (&[&str], _) = match self.0 {
-            Group::Rings => (&["channels"], false),
+        let (link, follows) = match self.0 {
+            Group::Rings => (changed_by(host, cause, &["channels"]), false),
             // A driver may bring back its own moderation whenever it opens the link.
             Group::Coalesce if cause.resets_link => {
-                (&["mtu", "channels", "rings", "features"], false)
+                (super::link(host, &cause.slot.target).ok(), false)
             }
-            Group::Pause if cause.slot.field == "autoneg" => (&["pause"], true),
-            _ => return Vec::new(),
+            Group::Pause if cause.slot.field == "autoneg" => {
+                (changed_by(host, cause, &["pause"]), true)
+            }
+            _ => (None, false),
         };
-        let Some(link) = changed_by(host, cause, causes) else { return Vec::new() };
+        let Some(link) = link else { return Vec::new() };
         let fields = self.fields(host, &link).unwrap_or_default();
         let others = fields.keys().filter(|name| *name != "autoneg");
         others.map(|name| casualty(&link, self.name(), name, follows)).collect()

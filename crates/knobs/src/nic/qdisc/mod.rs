@@ -19,7 +19,6 @@ use super::{capture_each, casualty, changed_by, each};
 use crate::{Definition, Key, Profile, Shape};
 
 pub(crate) static KNOB: Definition = Definition {
-    knob: &Queueing,
     keys: &[Key {
         path: "nic.<label>.qdisc",
         shape: Shape::Either(&[options::KIND, Shape::Table(options::FIELDS)]),
@@ -34,9 +33,7 @@ pub(crate) static KNOB: Definition = Definition {
         check: |_, value| Design::parse(value).map(drop),
         ..Key::PLAIN
     }],
-    check: |_| Ok(()),
     capture: |host| {
-        default::is_within_reach(host);
         capture_each(host, |link| {
             let is_plain =
                 |tree: &Tree| tree.root().is_some() && tree.irreplaceable(host, link) == Ok(None);
@@ -46,6 +43,8 @@ pub(crate) static KNOB: Definition = Definition {
                 .collect()
         })
     },
+    survey: |host| _ = default::is_within_reach(host),
+    ..Definition::of(&Queueing)
 };
 
 /// The field of the slot that only a channel change records. Its tree is put back only while it has
@@ -149,7 +148,7 @@ impl Knob<Host, Profile> for Queueing {
     fn judge(&self, slot: &Slot, aim: &Value, got: &Value) -> Result<(), Obstacle> {
         let wrong = || {
             let (aim, got) = (self.display(slot, aim), self.display(slot, got));
-            Obstacle::Refused(format!("set {aim}, but it reads back as {got}"))
+            Obstacle::read_back(aim, got)
         };
         let now = Tree::from_value(got).ok_or_else(wrong)?;
         if let Some(original) = Tree::from_value(aim) {
