@@ -3,7 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use hosttune_tests::lab::systems::{checkout, debug_binaries, pack, run_here};
+use hosttune_tests::checkout;
+use hosttune_tests::lab::systems::{debug_binaries, pack, run_here};
 use hosttune_tests::lab::{Guest, Output};
 use serde_json::{Value, json};
 use tempfile::TempDir;

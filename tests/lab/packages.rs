@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::process::Command;
 
+use hosttune_tests::checkout;
 use hosttune_tests::lab::Guest;
-use hosttune_tests::lab::systems::{checkout, debug_binaries, pack, run_here, static_binaries};
+use hosttune_tests::lab::systems::{debug_binaries, pack, run_here, static_binaries};
 
 const PROFILE: &str = r#"
 sysctl.net.core.somaxconn = 8192

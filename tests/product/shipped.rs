@@ -1,20 +1,16 @@
 //! The shipped profiles, against the shipped snapshots and other constructed hosts.
 
 use std::fs;
-use std::path::PathBuf;
 
 use hosttune::{Report, SettingState};
 use hosttune_tests::Fixture;
+use hosttune_tests::checkout;
 use hosttune_tests::machine::{Machine, Platform};
 use knobs::{Catalog, Choice, Profile};
 use linux::{CpuSet, Host, Identity, Snapshot};
 
-fn repository(path: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
-}
-
 fn snapshot(name: &str) -> Snapshot {
-    Snapshot::parse(&fs::read(repository(&format!("snapshots/{name}.json"))).unwrap()).unwrap()
+    Snapshot::parse(&fs::read(checkout(&format!("snapshots/{name}.json"))).unwrap()).unwrap()
 }
 
 fn profiles() -> impl Iterator<Item = Profile> {
@@ -44,7 +40,7 @@ fn wanted(report: &Report, key: &str) -> Vec<String> {
 fn snapshots_are_current() {
     for (name, machine) in Machine::SHIPPED {
         if std::env::var_os("BLESS").is_some() {
-            fs::write(repository(&format!("snapshots/{name}.json")), machine.snapshot_text())
+            fs::write(checkout(&format!("snapshots/{name}.json")), machine.snapshot_text())
                 .unwrap();
         }
         let shipped = snapshot(name);
@@ -217,12 +213,11 @@ fn a_large_host_has_every_queue_and_thread_planned() {
 /// The page's last column names tests, as `file::test`.
 #[test]
 fn the_tests_that_the_tunings_page_names_exist() {
-    let page = fs::read_to_string(repository("docs/tunings.md")).unwrap();
+    let page = fs::read_to_string(checkout("docs/tunings.md")).unwrap();
     let named: Vec<_> = page.split('`').filter_map(|code| code.split_once("::")).collect();
     assert!(named.len() > 20);
     for (file, test) in named {
-        let source =
-            fs::read_to_string(repository(&format!("tests/{file}.rs"))).unwrap_or_default();
+        let source = fs::read_to_string(checkout(&format!("tests/{file}.rs"))).unwrap_or_default();
         assert!(source.contains(&format!("fn {test}(")), "tests/{file}.rs has no {test}");
     }
 }

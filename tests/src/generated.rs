@@ -1,11 +1,9 @@
 //! Committed files that are made from the code.
 
-use std::path::Path;
-
 /// Asserts that the file at this path of the repository is `text`. With `BLESS` set, makes it so.
 #[track_caller]
 pub fn assert_generated(path: &str, text: &str) {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path);
+    let file = crate::checkout(path);
     if std::env::var_os("BLESS").is_some() {
         std::fs::write(&file, text).unwrap();
     }

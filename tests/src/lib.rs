@@ -11,3 +11,8 @@ pub mod sandbox;
 
 pub use fixture::{Fixture, choice, setting};
 pub use generated::assert_generated;
+
+/// A path in the checkout.
+pub fn checkout(path: &str) -> std::path::PathBuf {
+    std::path::Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
+}

@@ -36,13 +36,7 @@ pub fn binary(name: &str) -> PathBuf {
         cargo
             .args(["build", "--quiet", "--workspace", "--bins", "--target-dir"])
             .arg(folder.parent().unwrap());
-        // Cargo's variables for this package would make others' build scripts look stale.
-        for (name, _) in std::env::vars().filter(|(name, _)| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        }) {
-            cargo.env_remove(name);
-        }
-        assert!(cargo.current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
+        crate::lab::systems::run_here(cargo.current_dir(crate::checkout(""))).success();
         folder.with_file_name("debug")
     });
     if is_inside() { PathBuf::from("/tmp/bin").join(name) } else { FOLDER.join(name) }

@@ -27,7 +27,7 @@ use serde::Serialize;
 pub use error::Error;
 pub use method::{Goal, Method};
 pub use plan::{Budget, Design};
-pub use report::{Outputs, Results};
+pub use report::{Outputs, Results, format};
 pub use session::Session;
 pub use stats::Verdict;
 pub use workload::Workload;

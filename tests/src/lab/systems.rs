@@ -4,11 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{Guest, Output};
-
-/// A path in the checkout.
-pub fn checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name(path)
-}
+use crate::checkout;
 
 /// Runs a command on this machine, which it must leave as it was.
 pub fn run_here(command: &mut Command) -> Output {

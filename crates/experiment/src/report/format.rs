@@ -3,7 +3,7 @@
 use crate::record::Change;
 
 /// Thousands are grouped, and small numbers keep four significant digits.
-pub(crate) fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     if value < 1000.0 {
         let decimals = (3.0 - value.log10().floor()).clamp(0.0, 12.0) as usize;
         let text = format!("{value:.decimals$}");
@@ -18,8 +18,9 @@ pub(crate) fn number(value: f64) -> String {
     groups.collect::<Vec<_>>().join(",")
 }
 
-pub(crate) fn latency(microseconds: f64) -> String {
+pub fn latency(microseconds: f64) -> String {
     let (value, unit) = match microseconds {
+        ..99.95 => return format!("{microseconds:.1} us"),
         ..999.5 => return format!("{microseconds:.0} us"),
         ..999_500.0 => (microseconds / 1e3, "ms"),
         _ => (microseconds / 1e6, "s"),
@@ -41,7 +42,7 @@ pub(crate) fn interval(change: Change) -> String {
 
 /// Keeps a user's text on one line, and from steering a terminal.
 pub(crate) fn one_line(text: &str) -> String {
-    text.chars().map(|each| if each.is_control() { ' ' } else { each }).collect()
+    linux::printable(&text.replace(['\n', '\t'], " "))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! A run's results, and the forms in which they are shown.
 
 mod charts;
-pub(crate) mod format;
+pub mod format;
 mod html;
 mod markup;
 mod profile;

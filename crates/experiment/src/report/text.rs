@@ -56,8 +56,9 @@ impl Display for Worth {
 impl Display for Table {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let lines = || [&self.heading].into_iter().chain(self.rows.iter().map(|row| &row.cells));
-        let width =
-            |column: usize| lines().map(|cells| cells[column].chars().count()).max().unwrap_or(0);
+        let width = |column: usize| {
+            lines().map(|cells| one_line(&cells[column]).chars().count()).max().unwrap_or(0)
+        };
         let last = self.heading.len() - 1;
         for cells in lines() {
             let padded =

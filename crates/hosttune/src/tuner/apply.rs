@@ -126,9 +126,9 @@ impl Tuner {
             let Choice::Named(wanted) = choice else {
                 return Error::Mismatch(format!("{why}; `tunectl list` shows what each is for"));
             };
-            let mut offered: Vec<_> = self.paths.catalog().all().into_iter().flatten().collect();
-            offered.retain(|other| other.workload.is_some() && other.workload == wanted.workload);
-            Error::Mismatch(match Profile::narrowest(&offered, &Identity::of(&self.host)) {
+            let offered: Vec<_> = self.paths.catalog().all().into_iter().flatten().collect();
+
+            Error::Mismatch(match wanted.auto_among(&offered, &Identity::of(&self.host)) {
                 Some(other) => {
                     format!("{why}; {} fits, or --force applies this one anyway", other.name)
                 }

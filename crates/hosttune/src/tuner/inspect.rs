@@ -1,7 +1,10 @@
 //! Looking without touching. None of this takes the lock or needs root.
 
+use std::os::unix::net::UnixStream;
+
 use engine::{Books, Policy, SettingState, State};
 use knobs::{Choice, Profile};
+use linux::Host;
 
 use super::{Options, Tuner};
 use crate::history::timestamp;
@@ -54,6 +57,21 @@ impl Tuner {
         let mut report = Report::of_plan(profile.map(|profile| profile.name.clone()), settings);
         report.warnings.extend(unfinished);
         Ok(self.status_of(record, profile, report))
+    }
+
+    /// [`Self::diff`] for another host, such as a snapshot's, which has no active profile of its own.
+    pub fn diff_on(
+        &self,
+        host: Host,
+        choice: Option<Choice>,
+        options: Options<'_>,
+    ) -> Result<Report, Error> {
+        let choice = if choice.is_some() { choice } else { self.active()? };
+        Self::stateless(host).diff(choice, options)
+    }
+
+    pub fn daemon_is_running(&self) -> bool {
+        UnixStream::connect(self.paths.socket()).is_ok()
     }
 
     pub fn history(&self) -> Result<History, Error> {

@@ -32,6 +32,12 @@ impl Choice {
 }
 
 impl Profile {
+    /// The one of `all` that `auto` would take on `host` for this profile's workload.
+    pub fn auto_among<'a>(&self, all: &'a [Self], host: &Identity) -> Option<&'a Self> {
+        let workload = self.workload.as_ref()?;
+        Self::narrowest(all.iter().filter(|other| other.workload.as_ref() == Some(workload)), host)
+    }
+
     /// The one whose `[match]` fits most narrowly; of equals, the first.
     pub fn narrowest<'a>(
         candidates: impl IntoIterator<Item = &'a Self>,

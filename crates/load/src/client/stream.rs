@@ -74,7 +74,7 @@ impl<'a> Streams<'a> {
             listed: false,
         };
         // io_uring would cost each large message another copy.
-        let prefers_epoll = shared.protocol.has_large_requests() || reactor::host_busy_polls();
+        let prefers_epoll = shared.protocol.has_large_requests();
         let io = if plan.io == Io::Auto && prefers_epoll { Io::Epoll } else { plan.io };
         Ok(Self {
             shared,

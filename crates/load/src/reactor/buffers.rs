@@ -24,7 +24,7 @@ pub(super) struct Buffers {
 }
 
 impl Buffers {
-    /// The caller drops the result only when `ring` has no receive in progress.
+    /// The caller drops the result only once it is unregistered, with no receive in progress.
     pub fn register(ring: &IoUring) -> io::Result<ManuallyDrop<Self>> {
         let (access, kind) =
             (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
@@ -36,7 +36,7 @@ impl Buffers {
         // SAFETY: the range is our own mapping, and its contents don't change. After a fork, a
         // write of ours must not move the entries away from the page that the kernel has pinned.
         unsafe { libc::madvise(buffers.base.as_ptr().cast(), MAPPED, libc::MADV_DONTFORK) };
-        // SAFETY: the mapping is page-aligned, starts with `COUNT` entries, and outlives its use.
+        // SAFETY: the mapping is page-aligned, starts with `COUNT` entries, and lasts while it is registered.
         unsafe { ring.submitter().register_buf_ring_with_flags(address, COUNT as u16, GROUP, 0)? };
         (0..COUNT as u16).for_each(|id| buffers.give_back(id));
         Ok(ManuallyDrop::new(buffers))
@@ -57,7 +57,8 @@ impl Buffers {
 
     fn give_back(&mut self, id: u16) {
         let entries = self.base.as_ptr().cast::<BufRingEntry>();
-        // SAFETY: the index is below `COUNT`, and the kernel reads no entry from the tail on.
+        // SAFETY: the index is below `COUNT`, and the kernel looks at the ring only during this
+        // thread's own system calls, because of `SINGLE_ISSUER` and `DEFER_TASKRUN`.
         let entry = unsafe { &mut *entries.add(usize::from(self.tail) % COUNT) };
         entry.set_addr(self.buffer(id) as u64);
         entry.set_len(SIZE as u32);

@@ -69,14 +69,16 @@ impl Epoll {
     /// Polls the NIC for this long before sleeping. Needs Linux 6.9.
     #[allow(unsafe_code)]
     pub fn busy_poll(&self, microseconds: u32) -> nix::Result<()> {
-        /// `struct epoll_params`; a budget of zero is the kernel's default.
-        #[repr(C)]
-        struct Parameters(u32, u16, u8, u8);
-        const EPIOCSPARAMS: libc::c_ulong = 0x4008_8a01;
-        let parameters = Parameters(microseconds, 0, 0, 0);
+        // A budget of zero is the kernel's default.
+        let parameters = libc::epoll_params {
+            busy_poll_usecs: microseconds,
+            busy_poll_budget: 0,
+            prefer_busy_poll: 0,
+            __pad: 0,
+        };
         // SAFETY: the request reads one `struct epoll_params`, which outlives the call.
         let result =
-            unsafe { libc::ioctl(self.epoll.0.as_raw_fd(), EPIOCSPARAMS as _, &parameters) };
+            unsafe { libc::ioctl(self.epoll.0.as_raw_fd(), libc::EPIOCSPARAMS, &parameters) };
         Errno::result(result).map(drop)
     }
 

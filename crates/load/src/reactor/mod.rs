@@ -88,7 +88,7 @@ pub(crate) trait Reactor {
 
 /// Must be called on the thread that will use the reactor.
 pub(crate) fn open(io: Io) -> Result<Box<dyn Reactor>, Error> {
-    if io != Io::Epoll {
+    if io == Io::Uring || io == Io::Auto && !host_busy_polls() {
         match Uring::new() {
             Ok(uring) => return Ok(Box::new(uring)),
             Err(cause) if io == Io::Uring => {
@@ -102,7 +102,7 @@ pub(crate) fn open(io: Io) -> Result<Box<dyn Reactor>, Error> {
 }
 
 /// Whether the host asks for busy polling, which epoll obeys and io_uring ignores.
-pub(crate) fn host_busy_polls() -> bool {
+fn host_busy_polls() -> bool {
     std::fs::read_to_string("/proc/sys/net/core/busy_poll").is_ok_and(|value| value.trim() != "0")
 }
 

@@ -320,7 +320,9 @@ impl Drop for Uring {
         {
             self.in_progress -= self.ring.completion().filter(|c| !cqueue::more(c.flags())).count();
         }
-        if self.in_progress == 0 {
+        if self.in_progress == 0
+            && self.ring.submitter().unregister_buf_ring(buffers::GROUP).is_ok()
+        {
             // SAFETY: no operation can use the buffers any more, and neither do we.
             unsafe { ManuallyDrop::drop(&mut self.buffers) };
         } else {

@@ -48,8 +48,7 @@ pub(super) struct Worker {
 
 fn open_reactor(options: &ServerOptions) -> Result<Box<dyn Reactor>, Error> {
     if options.send_recv && options.busy_poll_us == 0 {
-        let follow_host = options.io == Io::Auto && reactor::host_busy_polls();
-        return reactor::open(if follow_host { Io::Epoll } else { options.io });
+        return reactor::open(options.io);
     }
     let mut epoll = Epoll::new()?;
     if !options.send_recv {

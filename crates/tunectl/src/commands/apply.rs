@@ -37,14 +37,13 @@ pub struct Args {
 }
 
 fn patience(text: &str) -> Result<Duration, String> {
-    let time =
-        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok();
+    let time = super::values::duration(text).ok();
     time.filter(|time| (1..=86_400).contains(&time.as_secs()))
         .ok_or_else(|| "expected a time from 1s to 24h".to_owned())
 }
 
 pub fn run(args: Args, json: bool) -> Result<ExitCode> {
-    let interrupted = super::catch_signals()?;
+    let interrupted = super::catch(&super::ENDINGS)?;
     let options = Options {
         allow_insecure: args.allow_insecure,
         force: args.force,
@@ -57,8 +56,7 @@ pub fn run(args: Args, json: bool) -> Result<ExitCode> {
         return apply_to_image(root, &args, options, json);
     }
     let tuner = super::tuner();
-    let choice =
-        args.profile.as_deref().map(|name| tuner.paths().catalog().choose(name)).transpose()?;
+    let choice = super::choose(tuner.paths(), args.profile.as_deref())?;
     let mut told = Vec::new();
     let report = match args.dry_run {
         true => tuner.dry_run(choice, options)?,
@@ -87,8 +85,7 @@ pub fn run(args: Args, json: bool) -> Result<ExitCode> {
 
 fn apply_to_image(root: &Path, args: &Args, options: Options<'_>, json: bool) -> Result<ExitCode> {
     let image = Image::open(root)?;
-    let choice =
-        args.profile.as_deref().map(|name| image.paths().catalog().choose(name)).transpose()?;
+    let choice = super::choose(image.paths(), args.profile.as_deref())?;
     let (report, verb) = match args.dry_run {
         true => (image.dry_run(choice, options)?, "would write"),
         false => (image.apply(choice, options)?, "wrote"),

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use experiment::{Design, Experiment, Method, Results, Task};
-use knobs::Profile;
+use hosttune::Paths;
+use knobs::{Choice, Profile};
 
-use super::trials::{self, Trials};
+use super::session;
+use super::trials::Trials;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,14 +58,13 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let Some(wanted) = &args.profile else {
-        return trials::carry_out(json, |session| session.after_reboot());
+        return session::carry_out(json, |session| session.after_reboot());
     };
-    let (profile, rungs) = trials::open(wanted)?;
-    let against =
-        args.against.as_deref().map(trials::open).transpose()?.map(|(profile, _)| profile);
+    let profile = session::open(wanted)?;
+    let against = args.against.as_deref().map(session::open).transpose()?;
     let design = Design {
         against: against.or_else(|| args.untuned.then(|| Profile::named("the untuned host"))),
-        rungs: if args.ladder { rungs } else { Vec::new() },
+        rungs: if args.ladder { rungs(wanted, &profile)? } else { Vec::new() },
         each: args.each,
         reboot: args.reboot,
         kernels: args.kernel,
@@ -76,5 +77,11 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
         workloads: args.trials.workloads()?,
         method: Method { boot_pairs, runs_per_boot: args.runs_per_boot, ..usual },
     };
-    trials::carry_out(json, |session| session.run(&experiment, &outputs, args.trials.fresh))
+    session::carry_out(json, |session| session.run(&experiment, &outputs, args.trials.fresh))
+}
+
+fn rungs(wanted: &str, profile: &Profile) -> anyhow::Result<Vec<Profile>> {
+    let catalog = Paths::from_env().catalog();
+    let is_auto = matches!(catalog.choose(wanted)?, Choice::Auto { .. });
+    Ok(catalog.open(if is_auto { &profile.name } else { wanted })?.rungs()?)
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hosttune::{Options, Report, Tuner, Verdict};
+use hosttune::{Options, Report, Verdict};
 
 use crate::text::{self, BOLD, report};
 
@@ -31,15 +31,11 @@ pub enum Listing {
 
 pub fn run(args: Args, listing: Listing, json: bool) -> Result<ExitCode> {
     let tuner = super::tuner();
-    let choice =
-        args.profile.as_deref().map(|name| tuner.paths().catalog().choose(name)).transpose()?;
+    let choice = super::choose(tuner.paths(), args.profile.as_deref())?;
     let options = Options { allow_insecure: args.allow_insecure, ..Options::default() };
     let report = match &args.host {
         None => tuner.diff(choice, options)?,
-        Some(path) => {
-            let choice = if choice.is_some() { choice } else { tuner.active()? };
-            Tuner::stateless(super::snapshot_host(path)?).diff(choice, options)?
-        }
+        Some(path) => tuner.diff_on(super::snapshot_host(path)?, choice, options)?,
     };
     report.warnings.iter().for_each(|warning| text::warn(warning));
     match json {

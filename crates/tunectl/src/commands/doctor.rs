@@ -13,7 +13,7 @@ use crate::text::{self, BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW};
 #[derive(clap::Args)]
 pub struct Args {
     /// How long to watch the counters; run it while the host is under load
-    #[arg(short, long, default_value = "2s", value_parser = humantime::parse_duration)]
+    #[arg(short, long, default_value = "2s", value_parser = super::values::duration)]
     duration: Duration,
     /// The server is what listens on this port [default: on any TCP port]
     #[arg(long)]

@@ -30,19 +30,13 @@ pub fn run(json: bool) -> Result<ExitCode> {
         profile.map_err(|error| text::warn(&error.to_string())).ok()
     };
     let profiles: Vec<_> = tuner.paths().catalog().all().into_iter().filter_map(readable).collect();
-    let chosen = |profile: &Profile| {
-        let rivals = profiles
-            .iter()
-            .filter(|other| other.workload.is_some() && other.workload == profile.workload);
-        Profile::narrowest(rivals, &host) == Some(profile)
-    };
     let rows: Vec<_> = (profiles.iter())
         .map(|profile| Row {
             name: &profile.name,
             description: profile.description.as_deref(),
             workload: profile.workload.as_deref(),
             matches: profile.matcher.fit(&host).is_ok(),
-            auto: chosen(profile),
+            auto: profile.auto_among(&profiles, &host) == Some(profile),
             matcher: &profile.matcher,
         })
         .collect();

@@ -1,21 +1,19 @@
 //! `tunectl load`: the load generator.
 
 pub(super) mod render;
-pub(super) mod values;
 
-use std::io::{IsTerminal, Read};
+use std::io::Read;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use linux::CpuSet;
 use load::{Io, Load, Plan, Report, Running, Scheme};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::values;
 use crate::text;
 
 #[derive(clap::Args)]
@@ -147,7 +145,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
         let read = std::io::stdin().read_line(&mut String::new())?;
         ensure!(read > 0, "standard input ended before the line that starts the run");
     }
-    let interrupted = catch_interrupts()?;
+    let interrupted = super::catch(&super::INTERRUPTS)?;
     if !json {
         text::print(&render::heading(&plan, load.threads()));
     }
@@ -156,24 +154,13 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The flag is set by Ctrl-C or a plain `kill`. A hang-up is left alone, so that `nohup` works.
-pub(super) fn catch_interrupts() -> std::io::Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, flag.clone())?;
-    }
-    Ok(flag)
-}
-
 fn follow(running: Running, plan: &Plan, interrupted: &AtomicBool) -> anyhow::Result<Report> {
-    let mut line = std::io::stderr().is_terminal().then(render::ProgressLine::default);
+    let mut line = render::ProgressLine::default();
     while !running.is_finished() {
         if interrupted.load(Ordering::Relaxed) {
             running.stop();
         }
-        if let Some(line) = &mut line {
-            line.update(plan, running.progress());
-        }
+        line.update(plan, running.progress());
         std::thread::sleep(Duration::from_millis(20));
     }
     Ok(running.wait()?)

@@ -17,11 +17,14 @@ mod load;
 mod rollback;
 mod schema;
 mod serve;
+mod session;
 mod show;
 mod status;
 mod trials;
 mod tune;
+mod values;
 
+use std::ffi::c_int;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -29,6 +32,7 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, anyhow};
 use hosttune::{Paths, Tuner};
+use knobs::Choice;
 use linux::{Host, Snapshot};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
@@ -117,10 +121,20 @@ fn tuner() -> Tuner {
     Tuner::live(Paths::from_env())
 }
 
-/// Turns Ctrl-C, a hang-up and a plain `kill` into a flag, so that the work can end cleanly.
-fn catch_signals() -> Result<Arc<AtomicBool>> {
+/// None stands for the active profile.
+fn choose(paths: &Paths, name: Option<&str>) -> Result<Option<Choice>> {
+    Ok(name.map(|name| paths.catalog().choose(name)).transpose()?)
+}
+
+/// For what changes the host, and must put it back however it is stopped.
+const ENDINGS: [c_int; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// Ctrl-C and a plain `kill`. A hang-up is left alone, so that `nohup` works.
+const INTERRUPTS: [c_int; 2] = [SIGINT, SIGTERM];
+
+/// Turns signals into a flag, so that the work can end cleanly.
+fn catch(signals: &[c_int]) -> Result<Arc<AtomicBool>> {
     let flag = Arc::<AtomicBool>::default();
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
+    for &signal in signals {
         signal_hook::flag::register(signal, Arc::clone(&flag))?;
     }
     Ok(flag)

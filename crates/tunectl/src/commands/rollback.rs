@@ -16,7 +16,7 @@ pub struct Args {
 
 pub fn run(args: Args, json: bool) -> Result<ExitCode> {
     // Caught and then ignored: half a rollback is worse than a whole one.
-    super::catch_signals()?;
+    super::catch(&super::ENDINGS)?;
     let report = super::tuner().rollback(args.to)?;
     report.warnings.iter().for_each(|warning| text::warn(warning));
     text::output(json, &report, |report| super::apply::render(report, "changed"));

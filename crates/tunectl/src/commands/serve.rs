@@ -10,7 +10,7 @@ use linux::CpuSet;
 use load::{Io, Server, ServerOptions, WorkerTotals};
 
 use super::load::render::grouped;
-use super::load::{catch_interrupts, values};
+use super::values;
 use crate::text::{self, plural};
 
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
-    let interrupted = catch_interrupts()?;
+    let interrupted = super::catch(&super::INTERRUPTS)?;
     let server = Server::start(&ServerOptions {
         listen: args.listen,
         cpus: values::cpu_numbers(args.cpus.as_ref()),
@@ -72,7 +72,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
     let (address, workers, io, steering) =
         (server.address(), server.workers(), server.io(), server.steers());
     let started = serde_json::json!({
-        "version": 1, "address": address, "workers": workers, "io": io, "steering": steering,
+        "version": hosttune::JSON_VERSION, "address": address, "workers": workers, "io": io, "steering": steering,
     });
     text::output(json, &started, |_| {
         let steered = if steering { ", steered by CPU" } else { "" };

@@ -1,7 +1,6 @@
 //! `tunectl status`.
 
-use std::io::{IsTerminal, Write};
-use std::os::unix::net::UnixStream;
+use std::io::{IsTerminal, Write, stdout};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -28,10 +27,7 @@ struct View {
 
 impl View {
     fn of(tuner: &Tuner) -> Result<Self> {
-        Ok(Self {
-            status: tuner.status()?,
-            daemon_running: UnixStream::connect(tuner.paths().socket()).is_ok(),
-        })
+        Ok(Self { status: tuner.status()?, daemon_running: tuner.daemon_is_running() })
     }
 }
 
@@ -41,14 +37,18 @@ pub fn run(args: Args, json: bool) -> Result<ExitCode> {
         text::output(json, &View::of(&tuner)?, render);
         return Ok(ExitCode::SUCCESS);
     }
-    let (mut shown, clear) =
-        (String::new(), if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" });
+    let mut shown = String::new();
     loop {
         let view = View::of(&tuner)?;
-        let next =
-            if json { serde_json::to_string(&view)? } else { format!("{clear}{}", render(&view)) };
-        if next != shown && writeln!(anstream::stdout(), "{next}").is_err() {
-            return Ok(ExitCode::SUCCESS);
+        let next = if json { serde_json::to_string(&view)? } else { render(&view) };
+        if next != shown {
+            if !json && stdout().is_terminal() {
+                // Not through anstream, which strips it along with colour.
+                _ = write!(stdout(), "\x1b[H\x1b[2J");
+            }
+            if writeln!(anstream::stdout(), "{next}").is_err() {
+                return Ok(ExitCode::SUCCESS);
+            }
         }
         shown = next;
         std::thread::sleep(Duration::from_secs(1));

@@ -1,24 +1,13 @@
-//! The flags and the output that `bench` and `tune` share.
+//! The flags that `bench` and `tune` share.
 
-use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, bail};
-use experiment::{
-    Ending, Error, Goal, Method, Outputs, Progress, Results, Session, State, Workload,
-};
-use hosttune::Paths;
-use knobs::Profile;
-use linux::{Host, Identity, printable};
+use anyhow::bail;
+use experiment::{Goal, Method, Outputs, Workload};
 
-use super::load::values;
-use crate::text;
-
-/// Between lines of progress that go to a log.
-const LOG_INTERVAL: Duration = Duration::from_secs(15);
+use super::values;
 
 #[derive(clap::Args)]
 pub struct Trials {
@@ -157,91 +146,5 @@ impl Trials {
 
     pub fn outputs(&self, profile: Option<PathBuf>) -> Outputs {
         Outputs { results: self.results.clone(), report: self.report.clone(), profile }
-    }
-}
-
-/// The profile that `wanted` names, and the steps of its ladder.
-pub fn open(wanted: &str) -> anyhow::Result<(Profile, Vec<Profile>)> {
-    let (catalog, host) = (Paths::from_env().catalog(), Identity::of(&Host::live()));
-    let choice = catalog.choose(wanted)?;
-    let profile =
-        choice.pick(&host).with_context(|| format!("no profile of {wanted} fits this host"))?;
-    if let Err(why) = profile.matcher.fit(&host) {
-        text::warn(&format!("{} is not meant for this host: {why}", profile.name));
-    }
-    let source = if choice.label() == profile.name { wanted } else { &profile.name };
-    Ok((profile.clone(), catalog.open(source)?.rungs()?))
-}
-
-/// Runs trials on this host, with progress on stderr and the results on stdout.
-pub fn carry_out(
-    json: bool,
-    run: impl FnOnce(&mut Session) -> Result<Ending, Error>,
-) -> anyhow::Result<ExitCode> {
-    let (stop, tuner, tunectl) =
-        (super::catch_signals()?, super::tuner(), std::env::current_exe()?);
-    let mut meter = Meter { live: io::stderr().is_terminal(), last_line: None };
-    let ending = run(&mut Session {
-        tuner: &tuner,
-        tunectl,
-        stop: &stop,
-        tell: &mut |progress| meter.show(progress),
-    });
-    meter.clear();
-    let ending = ending.map_err(|error| match error {
-        // Unwrapped, so that it keeps its exit code.
-        Error::Host(error) => anyhow::Error::from(error),
-        other => other.into(),
-    })?;
-    if json || ending.state != State::Rebooting {
-        text::output(json, &ending.results, Results::to_string);
-    }
-    ending
-        .written
-        .iter()
-        .for_each(|path| meter.show(Progress::Note(format!("wrote {}", path.display()))));
-    if let State::Paused(why) = ending.state {
-        text::error(&format!(
-            "{why}\nThe settings are back as they were, and the same command resumes the run."
-        ));
-        return Ok(ExitCode::from(2));
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-/// One line that is redrawn on a terminal, and a line now and then elsewhere. A lost terminal
-/// must not end the run, so failed writes are let go.
-struct Meter {
-    live: bool,
-    last_line: Option<Instant>,
-}
-
-impl Meter {
-    fn show(&mut self, progress: Progress) {
-        self.clear();
-        match progress {
-            Progress::Note(text) => _ = writeln!(io::stderr(), "{}", printable(&text)),
-            Progress::Trial { doing, done, most, time_left } => {
-                let left = time_left
-                    .map(|time| humantime::format_duration(Duration::from_secs(time.as_secs())));
-                let left = left.map(|time| format!(", up to {time} left")).unwrap_or_default();
-                let line =
-                    format!("trial {} of at most {most}{left}: {}", done + 1, printable(&doing));
-                if self.live {
-                    _ = write!(io::stderr(), "{line:.79}");
-                } else if self.last_line.is_none_or(|last| last.elapsed() > LOG_INTERVAL)
-                    && time_left.is_some()
-                {
-                    self.last_line = Some(Instant::now());
-                    _ = writeln!(io::stderr(), "{line}");
-                }
-            }
-        }
-    }
-
-    fn clear(&self) {
-        if self.live {
-            _ = write!(io::stderr(), "\r\x1b[K");
-        }
     }
 }

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use experiment::{Budget, Experiment, Task};
 
-use super::trials::{self, Trials};
+use super::session;
+use super::trials::Trials;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A profile's name or path, or auto:WORKLOAD
     profile: String,
     /// The time to spend, confirming the winner included
-    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = super::load::values::duration)]
+    #[arg(long, value_name = "TIME", default_value = "20m", value_parser = super::values::duration)]
     budget: Duration,
     /// A budget in trials instead
     #[arg(long = "trials", value_name = "N", conflicts_with = "budget")]
@@ -26,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
-    let (profile, _) = trials::open(&args.profile)?;
+    let profile = session::open(&args.profile)?;
     let output = args.output.unwrap_or_else(|| unused_path(&profile.name));
     let outputs = args.trials.outputs(Some(output));
     let budget = args.count.map_or(Budget::Time(args.budget), Budget::Trials);
@@ -36,7 +37,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
         workloads: args.trials.workloads()?,
         method: args.trials.method(),
     };
-    trials::carry_out(json, |session| session.run(&experiment, &outputs, args.trials.fresh))
+    session::carry_out(json, |session| session.run(&experiment, &outputs, args.trials.fresh))
 }
 
 fn unused_path(name: &str) -> PathBuf {

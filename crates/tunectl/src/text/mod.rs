@@ -1,6 +1,7 @@
 //! Printing. A closed pipe or a lost terminal is never an error: the work must still end cleanly.
 
 pub mod report;
+mod status_line;
 pub mod table;
 
 use std::fmt;
@@ -11,6 +12,8 @@ use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
+
+pub use self::status_line::StatusLine;
 
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();

@@ -1,11 +1,12 @@
 //! A load run as text.
 
-use std::io::{self, Write};
 use std::time::Duration;
 
 use anstyle::Style;
+use experiment::format;
 use load::{Errors, Latency, Outcomes, Plan, Progress, Report, Scheme};
 
+use crate::text::StatusLine;
 use crate::text::{BOLD, YELLOW, plural};
 
 const WARNING: Style = YELLOW.bold();
@@ -37,7 +38,10 @@ pub fn report(plan: &Plan, report: &Report, distribution: bool) -> String {
     if !report.histogram.is_empty() {
         let Latency { p50, p90, p99, p999, max, .. } = *latency;
         let points = [("p50", p50), ("p90", p90), ("p99", p99), ("p99.9", p999), ("max", max)];
-        rows.push(("latency", points.map(|(name, us)| format!("{name} {}", time(us))).join(", ")));
+        rows.push((
+            "latency",
+            points.map(|(name, us)| format!("{name} {}", format::latency(us))).join(", "),
+        ));
     }
     rows.push(("requests", outcomes(report)));
     rows.push(("errors", errors(report)));
@@ -99,10 +103,15 @@ fn errors(report: &Report) -> String {
 
 fn latency_distribution(latency: &Latency) -> impl Iterator<Item = String> {
     let Latency { min, mean, stdev, p50, p75, p90, p99, p999, p9999, max } = *latency;
-    let heading = format!("Latency distribution (mean {}, stdev {})", time(mean), time(stdev));
+    let heading = format!(
+        "Latency distribution (mean {}, stdev {})",
+        format::latency(mean),
+        format::latency(stdev)
+    );
     let names = ["min", "50%", "75%", "90%", "99%", "99.9%", "99.99%", "max"];
     let rows = names.into_iter().zip([min, p50, p75, p90, p99, p999, p9999, max]);
-    std::iter::once(heading).chain(rows.map(|(name, us)| format!("  {name:>6}  {:>10}", time(us))))
+    std::iter::once(heading)
+        .chain(rows.map(|(name, us)| format!("  {name:>6}  {:>10}", format::latency(us))))
 }
 
 /// One line on the terminal, rewritten twice a second and wiped when dropped.
@@ -110,7 +119,7 @@ fn latency_distribution(latency: &Latency) -> impl Iterator<Item = String> {
 pub struct ProgressLine {
     shown_at: Duration,
     requests: u64,
-    width: usize,
+    line: StatusLine,
 }
 
 impl ProgressLine {
@@ -138,34 +147,10 @@ impl ProgressLine {
             }
         };
         (self.shown_at, self.requests) = (progress.elapsed, progress.requests);
-        self.show(&text);
-    }
-
-    fn show(&mut self, text: &str) {
-        // A terminal that has gone away is no reason to lose the run.
-        let _ = write!(io::stderr(), "  {text:<0$}\r", self.width);
-        self.width = text.len();
+        self.line.show(&text);
     }
 }
 
-impl Drop for ProgressLine {
-    fn drop(&mut self) {
-        self.show("");
-    }
-}
-
-pub fn grouped(number: u64) -> String {
-    match number {
-        0..1000 => number.to_string(),
-        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
-    }
-}
-
-fn time(microseconds: f64) -> String {
-    match microseconds {
-        ..100.0 => format!("{microseconds:.1} µs"),
-        ..1e3 => format!("{microseconds:.0} µs"),
-        ..1e6 => format!("{:.2} ms", microseconds / 1e3),
-        _ => format!("{:.2} s", microseconds / 1e6),
-    }
+pub fn grouped(count: u64) -> String {
+    format::number(count as f64)
 }

@@ -1,4 +1,4 @@
-//! Option values of `load` and `serve`, written as wrk takes them.
+//! Option values, written as wrk takes them.
 
 use std::time::Duration;
 
