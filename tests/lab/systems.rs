@@ -63,7 +63,7 @@ fn slow_grub_keeps_the_arguments_for_6_12_where_the_life_cycle_holds() {
     assert_eq!(tuned.get("irq eth0-rx-3"), "3");
     guest.run("tunectl verify").exits(3);
 
-    guest.sh("systemctl start hosttune; ethtool -C eth0 rx-usecs 9");
+    guest.sh("systemctl start hosttune; ethtool -C eth0 rx-usecs 50");
     guest.wait_until("ethtool -c eth0 | grep -x 'rx-usecs: 256'");
     guest.sh("systemctl stop hosttune");
 
