@@ -11,10 +11,14 @@ pub fn decode_text(bytes: &[u8]) -> String {
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
+        _ => str::from_utf8(bytes)
+            .map_or_else(|_| String::from_utf8_lossy(bytes).into(), String::from),
     };
     // A last Ctrl-Z is how DOS tools end a file.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    if !text.contains('\r') {
+        return text.to_owned();
+    }
     text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n")
 }
 

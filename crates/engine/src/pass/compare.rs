@@ -113,16 +113,16 @@ impl<H: Host, P> Pass<'_, H, P> {
             }
             _ => {}
         }
-        let entry = self.ledger().get(knob.name(), slot).expect("recorded when read");
+        let no_link_reset = self.job.policy.no_link_reset;
+        let entry = self.entry(knob, slot).expect("recorded when read");
         // Going back may undo a reset of our own, but makes none that was left out before.
         let undoes_ours = mode == Mode::Settle(Drift::Overwrite) && entry.original != item.current;
-        if row.resets_link && self.job.policy.no_link_reset && !undoes_ours {
+        if row.resets_link && no_link_reset && !undoes_ours {
             row.mark(SettingState::Differs, "left out, because it would reset the link");
             return false;
         }
         let Mode::Settle(Drift::Repair { now } | Drift::Report { now }) = mode else { return true };
 
-        let entry = self.entry(knob, slot).expect("recorded when read");
         let drifted = item.wish.is_some() && entry.reached.is_some();
         if drifted && matches!(mode, Mode::Settle(Drift::Report { .. })) {
             return false;

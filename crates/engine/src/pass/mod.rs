@@ -4,9 +4,12 @@ mod compare;
 mod record;
 mod write;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+
+use foldhash::{HashMap, HashMapExt};
 
 use crate::journal::Bookkeeper;
+use crate::ledger::Entry;
 use crate::{Drift, Failure, Host, Job, Knob, Obstacle, Setting, SettingState, Slot, Value};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,8 @@ pub(crate) struct Pass<'a, H, P> {
     keeper: &'a mut dyn Bookkeeper,
     /// An original is in memory only, so no write may happen before a save.
     unsaved: bool,
+    /// A plan records nothing, so the entry of a slot that has none lasts only for its comparison.
+    passing: Option<Entry>,
 }
 
 /// A setting on its way through a turn.
@@ -53,7 +58,7 @@ impl Item {
 impl<'a, H: Host, P> Pass<'a, H, P> {
     pub fn new(job: &'a Job<'a, H, P>, mode: Mode, keeper: &'a mut dyn Bookkeeper) -> Self {
         // An attempt's originals were recorded, and not saved, by the pass before it.
-        Self { job, mode, keeper, unsaved: mode == Mode::Attempt }
+        Self { job, mode, keeper, unsaved: mode == Mode::Attempt, passing: None }
     }
 
     pub fn run(mut self) -> Result<Vec<Setting>, Failure> {
@@ -67,6 +72,7 @@ impl<'a, H: Host, P> Pass<'a, H, P> {
             // Putting back what is already back is no news.
             let news =
                 |row: &Setting| !row.restoring || row.changed() || row.state != SettingState::Ok;
+            settings.reserve(items.len());
             settings.extend(items.into_iter().map(|item| item.row).filter(news));
         }
         Ok(settings)
@@ -117,7 +123,7 @@ impl<'a, H: Host, P> Pass<'a, H, P> {
             }
         };
 
-        let mut wished: HashMap<Slot, usize> = HashMap::new();
+        let mut wished: HashMap<Slot, usize> = HashMap::with_capacity(wishes.len());
         let mut items: Vec<Item> = Vec::with_capacity(wishes.len());
         for wish in wishes {
             let shown = wish.slot.as_ref().map(|slot| knob.display(slot, &wish.wanted));
@@ -153,6 +159,7 @@ impl<'a, H: Host, P> Pass<'a, H, P> {
         }
         for item in &mut items {
             self.compare(knob, item);
+            self.passing = None;
         }
         items
     }

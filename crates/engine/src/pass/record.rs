@@ -1,6 +1,6 @@
 //! A pass's dealings with the ledger. The first original always wins.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Item, Mode, Pass};
 use crate::ledger::{Entry, Ledger};
@@ -23,7 +23,10 @@ impl<H: Host, P> Pass<'_, H, P> {
     }
 
     pub(super) fn entry(&mut self, knob: &dyn Knob<H, P>, slot: &Slot) -> Option<&mut Entry> {
-        self.ledger().page(knob.name()).get_mut(slot)
+        match self.passing {
+            Some(ref mut entry) => Some(entry),
+            None => self.ledger().page(knob.name()).get_mut(slot),
+        }
     }
 
     /// Records `original` unless the slot has one.
@@ -33,12 +36,15 @@ impl<H: Host, P> Pass<'_, H, P> {
         slot: &Slot,
         original: impl Fn() -> Entry,
     ) {
-        if self.ledger().get(knob.name(), slot).is_none() {
-            let planning = self.mode == Mode::Plan;
-            let context = if planning { Value::Null } else { knob.context(self.job.host, slot) };
-            self.ledger().page(knob.name()).insert(slot.clone(), Entry { context, ..original() });
-            self.unsaved = true;
+        if self.ledger().get(knob.name(), slot).is_some() {
+            return;
+        } else if self.mode == Mode::Plan {
+            self.passing = Some(original());
+            return;
         }
+        let context = knob.context(self.job.host, slot);
+        self.ledger().page(knob.name()).insert(slot.clone(), Entry { context, ..original() });
+        self.unsaved = true;
     }
 
     /// Records what to go back to if the transaction is aborted.

@@ -24,6 +24,8 @@ pub fn run(paths: Paths) -> Result<(), Error> {
     if !nix::unistd::Uid::effective().is_root() {
         return Err(Error::NeedsRoot);
     }
+    // Or one touched page of a thread's stack may cost 2 MiB.
+    _ = nix::sys::prctl::set_thp_disable(true);
     let herald = Herald::default();
     let _socket = socket::serve(&paths, herald.channel())?;
     // Before the first pass, so that nothing that happens during it is missed.

@@ -1,5 +1,7 @@
 //! systemd's `.link` files, which udev applies again whenever a NIC is added or renamed.
 
+use std::rc::Rc;
+
 use engine::{Slot, Value};
 use linux::Host;
 use linux::net::Link;
@@ -11,18 +13,24 @@ const FOLDERS: [&str; 2] = ["/etc/systemd/network", "/run/systemd/network"];
 /// The file, if any, by which udev sets a slot's `directive` to something other than `aim`.
 pub(super) fn sets(host: &Host, slot: &Slot, directive: &str, aim: &Value) -> Option<String> {
     let link = super::link(host, &slot.target).ok()?;
-    let assigned = |file: String| {
-        let text = host.files.read(&file).ok()?;
-        let (_, value) = section(&text, "[Link]").filter(|(name, _)| *name == directive).last()?;
-        Some((value.to_lowercase(), file))
+    let assigned = |(file, text): &(String, String)| {
+        let (_, value) = section(text, "[Link]").filter(|(name, _)| *name == directive).last()?;
+        Some((value.to_lowercase(), file.clone()))
     };
-    let (value, file) = (applied(host, &link).into_iter().rev().find_map(assigned))
-        .or_else(|| assigned(upcoming(host, &link)?))?;
+    let (value, file) = files_of(host, &link).iter().find_map(assigned)?;
     let agrees = match aim.as_bool() {
         Some(on) => on == ["1", "yes", "y", "true", "t", "on"].contains(&&*value),
         None => value.trim_end_matches("us").parse::<u64>().ok() == aim.as_u64(),
     };
     (!agrees && !value.is_empty()).then(|| linux::printable(&file))
+}
+
+/// Each with its text, the one that wins first.
+fn files_of(host: &Host, link: &Link) -> Rc<Vec<(String, String)>> {
+    host.memo(&format!("link files {}", link.index), || {
+        let files = applied(host, link).into_iter().rev().chain(upcoming(host, link));
+        files.filter_map(|file| host.files.read(&file).ok().map(|text| (file, text))).collect()
+    })
 }
 
 /// The file that udev last chose for a link, and then its drop-ins.

@@ -2,11 +2,14 @@
 
 use anstyle::Style;
 use hosttune::{Report, Setting, SettingState};
-use indexmap::{IndexMap, IndexSet};
 use serde_json::Value;
 
 use super::table::Table;
 use super::{CYAN, DIM, GREEN, PLAIN, RED, YELLOW, plural};
+
+// A large host has tens of thousands of rows, and hashing them shows.
+type IndexMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+type IndexSet<T> = indexmap::IndexSet<T, foldhash::fast::RandomState>;
 
 /// What a line says, apart from its targets.
 #[derive(PartialEq, Eq, Hash)]
@@ -18,14 +21,15 @@ struct Finding<'a> {
 }
 
 pub fn table<'a>(settings: impl IntoIterator<Item = &'a Setting>) -> String {
-    let mut alike: IndexMap<_, Vec<&Setting>> = IndexMap::new();
+    let mut alike: IndexMap<_, Vec<&Setting>> = IndexMap::default();
     for setting in settings {
         alike
             .entry((&setting.key, owner(&setting.target).0, label(setting), note(setting)))
             .or_default()
             .push(setting);
     }
-    let mut sections: IndexMap<&str, IndexMap<(Finding<'_>, String), Vec<&str>>> = IndexMap::new();
+    let mut sections: IndexMap<&str, IndexMap<(Finding<'_>, String), Vec<&str>>> =
+        IndexMap::default();
     for ((key, owner, label, note), parts) in alike {
         let (section, key) = split_key(key);
         let finding = Finding { key, label, values: values(&parts), note };
