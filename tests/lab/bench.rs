@@ -40,7 +40,7 @@ fn slow_a_rate_limit_on_a_veth_is_found_and_pinned_on_its_setting() {
         "{harm}"
     );
     let idle = comparison(&results, "sysctl.net.ipv4.tcp_keepalive_time");
-    assert!(idle["change"]["high"].as_f64() > Some(-40.0), "{idle}");
+    assert!(idle["verdict"] != "better" && idle["change"]["high"].as_f64() > Some(-40.0), "{idle}");
     assert_eq!(guest.sh("tc qdisc show dev v1"), before);
 }
 
@@ -104,6 +104,7 @@ fn slow_kernel_arguments_are_measured_across_boots_and_leave_nothing_behind() {
     guest.put("p.toml", "cmdline.set = ['nr_cpus=2']");
     let bench = "tunectl bench p.toml --command nproc --pairs 2 --runs-per-boot 2 --results r.json";
     guest.run(bench).success().says("needs a reboot");
+    guest.run(&format!("{bench} --reboot --report /tmp/r.html")).exits(2).says("outlast a reboot");
     guest.sh(&format!("rm r.json; systemd-run --same-dir --on-active=1 --timer-property=AccuracySec=1ms {bench} --reboot"));
     // Two rounds of two boots, and one more back to the usual entry.
     (0..5).for_each(|_| guest.wait_for_boot());
@@ -178,12 +179,21 @@ fn slow_busy_polling_is_not_charged_for_a_change_of_io() {
 }
 
 #[test]
-fn slow_a_tuned_profile_keeps_the_active_kernel_arguments() {
+fn slow_trials_need_consent_and_respect_the_active_kernel_arguments() {
     let guest = Guest::start();
+    guest.put("insecure.toml", "sysctl.kernel.randomize_va_space = 1");
+    let bench = "tunectl bench insecure.toml --json --settle 0s --command 'cat /proc/sys/kernel/randomize_va_space'";
+    let withheld = guest.run(bench).success().says("--allow-insecure").json();
+    assert_eq!(withheld["trials"], serde_json::json!([]));
+    assert_eq!(guest.json(&format!("{bench} --allow-insecure"))["verdict"], "worse");
+
     guest.put("active.toml", "cmdline.set = ['skew_tick=1']");
     guest.put("p.toml", "sysctl.net.core.somaxconn = 9000");
-    guest
-        .sh("tunectl apply ./active.toml; cd /tmp; tunectl tune ~/p.toml --trials 20 --settle 0s \
+    guest.sh("tunectl apply ./active.toml; tunectl tune p.toml --trials 20 --settle 0s \
         --command 'cat /proc/sys/net/core/somaxconn'");
-    guest.run("cat /tmp/p-tuned.toml").says("somaxconn").says("set = [\"skew_tick=1\"]");
+    guest.run("cat p-tuned.toml").says("somaxconn").says("set = [\"skew_tick=1\"]");
+    guest
+        .run("tunectl bench active.toml --reboot --command nproc")
+        .exits(2)
+        .says("waiting for a reboot");
 }

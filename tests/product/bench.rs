@@ -47,7 +47,8 @@ fn a_ladder_and_each_pin_every_effect_on_its_setting() {
     let all = "include = ['double', 'slow']\nsysctl.net.ipv4.tcp_keepalive_time = 99\ncmdline.set = ['nosmt']";
     fs::write("all.toml", all).unwrap();
     let flags = "all.toml --ladder --each --json --report r.html --results r.json";
-    let results = run("bench", flags, MIXED_SCORE).success().says("needs a reboot").json();
+    let results =
+        run("bench", flags, MIXED_SCORE).success().says("needs a reboot").says(" left: ").json();
     assert_eq!(
         verdicts(&results),
         [
@@ -209,6 +210,9 @@ fn the_active_profile_is_set_for_its_own_trials_though_it_has_drifted() {
     tunectl(&["apply", "double.toml"]).success();
     fs::write(BACKLOG, "500").unwrap();
     run("bench", "active.toml", READ_BACKLOG).success().says("the host as it is: +300.0%");
+    run("tune", "double.toml --trials 20", READ_BACKLOG)
+        .success()
+        .says("the host as it is: +300.0%");
     assert_eq!(backlog(), "500");
 }
 
@@ -226,4 +230,28 @@ fn only_a_table_that_matches_the_trials_server_gets_a_verdict() {
     let _another_server = std::net::TcpListener::bind("127.0.0.1:8080").unwrap();
     let results = sh(bench).success().says("doesn't match the server").json();
     assert_eq!(verdicts(&results), [("p", "none")]);
+}
+
+#[test]
+fn latency_goals_score_real_traffic_and_refuse_a_server_that_only_fails() {
+    sandboxed!();
+    prepare();
+    set_link_up("lo", true).unwrap();
+    let bench =
+        "tunectl bench double.toml --json --pairs 2 -c 2 -d 200ms --warmup 0s --settle 0s --goal";
+    let trial =
+        |goal| sh(&format!("{bench} {goal}")).success().json()["trials"][0]["measured"].clone();
+    let by_latency = trial("p90 -R 500");
+    assert_eq!(by_latency["score"], by_latency["latency_us"]["p90"]);
+    let bounded = trial("throughput:p99=10s");
+    assert!(
+        (bounded["score"].as_f64().unwrap() - bounded["requests_per_second"].as_f64().unwrap())
+            .abs()
+            < 1.0
+    );
+    sh(&format!(
+        "{bench} p99 --url http://127.0.0.1:9000/absent --server 'tunectl serve --listen 9000'"
+    ))
+    .exits(2)
+    .says("fails on the host as it is");
 }

@@ -74,6 +74,7 @@ impl Experiment {
             profile: self.profile.name.clone(),
             method: self.method.clone(),
             workloads: self.workloads.clone(),
+            reference_port: rig.reference_port(),
             ..Plan::default()
         };
         match &self.task {
@@ -82,7 +83,7 @@ impl Experiment {
                 Space::lay_out(&self.profile, *budget, &survey, &mut plan)?
             }
         }
-        reboot::check(host, &plan, needed)?;
+        reboot::check(tuner, &plan, needed)?;
 
         let start = Instant::now();
         self.rehearse(rig)?;

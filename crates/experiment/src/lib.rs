@@ -15,6 +15,7 @@ mod report;
 mod rig;
 mod run;
 mod session;
+mod standing;
 mod summary;
 mod workload;
 

@@ -7,6 +7,7 @@
 use std::path::{Path, PathBuf, absolute};
 use std::{env, fs};
 
+use hosttune::Tuner;
 use knobs::OneTimeBoot;
 use linux::Host;
 use linux::systemd::quote;
@@ -45,12 +46,19 @@ pub(crate) fn entry(record: &Record, boot: &Boot) -> OneTimeBoot {
 
 /// Finds out before the first trial whether every boot of the plan can be made, and will still
 /// find the files that are `needed`.
-pub(crate) fn check(host: &Host, plan: &Plan, needed: &[&Path]) -> Result<(), Error> {
+pub(crate) fn check(tuner: &Tuner, plan: &Plan, needed: &[&Path]) -> Result<(), Error> {
+    let host = tuner.host();
     if plan.arms.iter().all(|arm| arm.boot.is_usual()) {
         return Ok(());
     }
     if !host.runs_systemd() {
         return Err(Error::invalid("--reboot needs systemd, to carry on after each boot"));
+    }
+    // Trials boot from the stored entry, so the baseline would get them too.
+    if tuner.status()?.report.reboot_required {
+        return Err(Error::invalid(
+            "settings are waiting for a reboot; reboot, and then use --reboot",
+        ));
     }
     if let Some(path) = needed.iter().find_map(|path| in_passing_folder(path)) {
         return Err(Error::Invalid(format!(

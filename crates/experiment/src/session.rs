@@ -12,7 +12,7 @@ use crate::plan::Settings;
 use crate::reboot::{self, Handover};
 use crate::record::{Entry, VERSION, Visit};
 use crate::rig::{HostRig, Surroundings};
-use crate::run::{Halt, Runner, next_boot};
+use crate::run::{FailedBoot, Halt, Rig, Runner, next_boot};
 use crate::{Ending, Error, Experiment, Method, Outputs, Progress, Results, State, Workload};
 
 /// The host on which experiments run, and the ways to follow and to stop them.
@@ -43,6 +43,8 @@ impl<'a> Session<'a> {
         // Another active profile is another baseline, and so another run.
         let identity = serde_json::to_vec(&(experiment, &active)).map_err(Error::invalid)?;
         let path = folder.join(format!("unfinished-{:08x}.jsonl", crc32fast::hash(&identity)));
+        let mut needed = vec![&*tunectl, &folder, Path::new(".")];
+        needed.extend(outputs.paths().chain(experiment.method.ssh_config.as_deref()));
         let mut journal = if path.exists() && !fresh {
             let advise = |error| Error::Invalid(format!("{error}\n--fresh starts over."));
             let journal = Journal::open(&path).map_err(advise)?;
@@ -50,11 +52,10 @@ impl<'a> Session<'a> {
             self.note(format!(
                 "resuming the run of {started} after {trials} trials; --fresh starts over"
             ));
+            reboot::check(self.tuner, &journal.record.plan, &needed)?;
             experiment.rehearse(&mut rig)?;
             journal
         } else {
-            let mut needed = vec![&*tunectl, &folder, Path::new(".")];
-            needed.extend(outputs.paths().chain(experiment.method.ssh_config.as_deref()));
             let record = experiment.begin(self.tuner, active, &mut rig, &needed)?;
             for omission in &record.plan.not_measured {
                 self.note(format!("not measured: {}: {}", omission.key, omission.reason));
@@ -86,19 +87,17 @@ impl<'a> Session<'a> {
         let Handover { journal, directory, outputs, round, boot, .. } = handover;
         std::env::set_current_dir(directory).map_err(Error::file("enter", directory))?;
         let mut journal = Journal::open(journal)?;
-        if !reboot::entry(&journal.record, boot)
-            .is_running(self.tuner.host())
-            .map_err(Error::invalid)?
-        {
-            return Err(Error::invalid(
-                "the host did not come up with the trial's kernel and arguments, so the run has stopped",
-            ));
-        }
+        let entry = reboot::entry(&journal.record, boot);
+        let came_up = entry.is_running(self.tuner.host()).map_err(Error::invalid)?;
         journal.add(Entry::Booted(Visit {
             round: *round,
             boot: boot.clone(),
             boot_id: self.boot_id(),
         }))?;
+        if !came_up {
+            let state = self.trials_on(&mut journal, &mut FailedBoot)?;
+            return self.conclude(&journal, state, outputs);
+        }
         let (plan, folder, tunectl) =
             (journal.record.plan.clone(), self.folder(), self.tunectl.clone());
         let (mut rig, _) = self.rig(&plan.method, &plan.workloads, &folder, &tunectl)?;
@@ -109,12 +108,15 @@ impl<'a> Session<'a> {
     }
 
     fn trials(&mut self, journal: &mut Journal, mut rig: HostRig) -> Result<State, Error> {
+        rig.follow(&journal.record.plan)?;
+        let state = self.trials_on(journal, &mut rig);
+        rig.release().and(state)
+    }
+
+    fn trials_on(&mut self, journal: &mut Journal, rig: &mut dyn Rig) -> Result<State, Error> {
         let visit =
             journal.record.boots.last().filter(|visit| visit.boot_id == self.boot_id()).cloned();
-        rig.keep_one_io(&journal.record.plan);
-        let end = Runner::new(journal, &mut rig, self.tell).run(visit.as_ref());
-        rig.release()?;
-        match end {
+        match Runner::new(journal, rig, self.tell).run(visit.as_ref()) {
             Ok(()) if journal.record.is_finished() => Ok(State::Finished),
             Ok(()) => Ok(State::Rebooting),
             Err(Halt::Paused(why)) => Ok(State::Paused(why)),
@@ -210,6 +212,6 @@ impl<'a> Session<'a> {
             .map_err(Error::file("create", folder))?;
         let around =
             Surroundings { host: self.tuner.host(), method, tunectl, folder, stop: self.stop };
-        Ok((HostRig::new(around, trial, workloads)?, active))
+        Ok((HostRig::new(around, trial, &active, workloads)?, active))
     }
 }

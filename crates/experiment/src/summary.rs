@@ -56,10 +56,14 @@ impl Summary {
             })
             .collect();
         let wholes = comparisons.iter().filter(|finding| finding.comparison.role == Role::Whole);
-        // A harm to any workload outweighs a gain in the others.
+        // A harm to any workload outweighs a gain in the others, and so does one that it breaks.
+        let is_broken = plan
+            .measured()
+            .any(|(index, each)| each.role == Role::Whole && record.abandoned(index).is_some());
         let verdict =
             [Verdict::Worse, Verdict::Better, Verdict::Inconclusive, Verdict::NoDifference]
                 .into_iter()
+                .filter(|&verdict| verdict == Verdict::Worse || !is_broken)
                 .find(|&verdict| wholes.clone().any(|finding| finding.verdict == Some(verdict)))
                 .unwrap_or(Verdict::Inconclusive);
         Self {
@@ -84,9 +88,20 @@ fn finding(record: &Record, index: usize) -> Finding {
     let comparison = record.plan.comparisons[index].clone();
     let estimate = record.plan.rule(&comparison).judge(&record.gains(index));
     let sign = record.plan.sign(comparison.workload);
+    // Two sides that both score a timeout only look alike.
+    let mut flags = record
+        .sides(index)
+        .filter_map(|(.., trial)| trial.measurement())
+        .flat_map(|each| &each.flags);
+    let is_capped = flags.any(|flag| flag.kind == Doubt::PercentileFailed);
+    let verdict = estimate
+        .map(|estimate| estimate.verdict)
+        .filter(|&verdict| verdict != Verdict::NoDifference || !is_capped);
     Finding {
-        verdict: (comparison.not_measured.is_none())
-            .then(|| estimate.map_or(Verdict::Inconclusive, |estimate| estimate.verdict)),
+        verdict: comparison
+            .not_measured
+            .is_none()
+            .then_some(verdict.unwrap_or(Verdict::Inconclusive)),
         unit: if record.plan.spans_boots(&comparison) { "boot" } else { "run" },
         pairs: estimate.map_or(0, |estimate| estimate.pairs),
         change: estimate.map(|each| Change::new(sign, each.gain, each.low, each.high)),
@@ -143,6 +158,7 @@ fn doubts(trial: &Trial) -> Vec<(&'static str, &str)> {
     let describe = |doubt| match doubt {
         Doubt::Errors => "had errors",
         Doubt::NoAnswers => "got no good answer at all",
+        Doubt::PercentileFailed => "failed so many requests that they score as a timeout",
         Doubt::ClientSaturated => "were limited by the client, which hides gains",
         Doubt::Steal => "lost CPU time to the hypervisor",
         Doubt::AllowanceExceeded => "hit an EC2 network allowance, which no tuning lifts",

@@ -36,6 +36,11 @@ struct Builder<'a> {
 }
 
 impl Design {
+    /// The baseline for the host without its active profile.
+    pub fn untuned() -> Profile {
+        Profile::named("the untuned host")
+    }
+
     /// Fills in the arms and comparisons of `plan`.
     pub(crate) fn lay_out(
         &self,
@@ -46,13 +51,16 @@ impl Design {
         let mut findings = Findings::default();
         let mut vet = |profile: &Profile| survey.vet(&Settings::of(profile), &mut findings);
         let steps = if self.rungs.len() > 1 { &self.rungs[..] } else { &[] };
-        let against = self.against.as_ref().map(&mut vet).transpose()?;
+        // On top of an active profile, the first step would be blamed for undoing it.
+        let is_ladder_on_tuned_host = !steps.is_empty() && !survey.active.0.is_empty();
+        let baseline = self.against.clone().or_else(|| is_ladder_on_tuned_host.then(Self::untuned));
+        let against = baseline.as_ref().map(&mut vet).transpose()?;
         let rungs = steps.iter().map(&mut vet).collect::<Result<Vec<_>, _>>()?;
         let settings = vet(profile)?;
         let held = survey.held(|key| findings.omissions.iter().any(|each| each.key == key))?;
         let mut builder =
             Builder { plan, survey, findings, held, adrift: survey.adrift()?, wanted: Vec::new() };
-        match self.against.as_ref().zip(against) {
+        match baseline.zip(against) {
             Some((profile, settings)) => drop(builder.arm(&profile.name, &settings)?),
             None => builder.plan.arms.push(Arm::as_it_is(survey)),
         }
@@ -97,7 +105,7 @@ impl Arm {
 
 impl Builder<'_> {
     fn arm(&mut self, name: &str, settings: &Settings) -> Result<usize, Error> {
-        let boot = self.survey.boot_for(settings)?;
+        let boot = self.survey.boot_for(settings, &self.findings)?;
         let settings = settings.at_once().holding(&self.held);
         self.plan.arms.push(Arm { name: name.to_owned(), settings, as_it_is: false, boot });
         Ok(self.plan.arms.len() - 1)
@@ -154,7 +162,12 @@ impl Builder<'_> {
             // Only a selector differs.
             [] if !changed.is_empty() => None,
             // A profile that changes nothing is still measured: that shows the noise.
-            [] if role == Role::Whole && self.findings.omissions.is_empty() => None,
+            [] if role == Role::Whole
+                && arms[0] != arms[1]
+                && self.findings.omissions.is_empty() =>
+            {
+                None
+            }
             [] => Some("nothing in it can be measured here"),
         }
     }

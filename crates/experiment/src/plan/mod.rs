@@ -30,6 +30,9 @@ pub(crate) struct Plan {
     pub comparisons: Vec<Comparison>,
     /// Settings that no arm varies.
     pub not_measured: Vec<Omission>,
+    /// Where a `[process]` table may have found the reference server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reference_port: Option<u16>,
     /// What `tune` searches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub space: Option<Space>,

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use hosttune::{Setting, SettingState};
+use knobs::kernel_words;
 
 use super::route::needs_device;
 use super::settings::{acts_at_boot, is_boot_word};
@@ -128,13 +129,16 @@ impl Survey<'_> {
     }
 
     /// How a boot must differ from this one to have the kernel arguments of `settings`.
-    pub(super) fn boot_for(&self, settings: &Settings) -> Result<Boot, Error> {
+    pub(super) fn boot_for(&self, settings: &Settings, findings: &Findings) -> Result<Boot, Error> {
         let mut boot = Boot::default();
-        // An apply would also take out the arguments that only the active profile has.
+        // An apply would also take out the arguments that only the active profile has. One whose
+        // new value is not measured keeps the old.
+        let omitted = findings.omissions.iter().map(|each| Boot::of_word(&each.key));
+        let omitted: Vec<_> = omitted.flat_map(|word| [word.set, word.remove].concat()).collect();
+        let named = || settings.words("cmdline.set").chain(omitted.iter().map(String::as_str));
         let dropped = (self.active.words("cmdline.set"))
             .filter(|word| {
-                self.reboot
-                    && !settings.words("cmdline.set").any(|own| name_of(own) == name_of(word))
+                self.reboot && !named().any(|own| kernel_words::key(own) == kernel_words::key(word))
             })
             .map(|word| format!("cmdline.remove {word}"));
         for key in settings.keys().filter(|key| is_boot_word(key)).map(str::to_owned).chain(dropped)
@@ -147,8 +151,4 @@ impl Survey<'_> {
         }
         Ok(boot)
     }
-}
-
-fn name_of(word: &str) -> &str {
-    word.split_once('=').map_or(word, |(name, _)| name)
 }

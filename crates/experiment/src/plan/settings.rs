@@ -41,6 +41,11 @@ impl Settings {
     }
 
     pub fn to_profile(&self, name: &str) -> Result<Profile, String> {
+        let profile = self.unchecked(name)?;
+        profile.check().map(|()| profile).map_err(|error| error.to_string())
+    }
+
+    fn unchecked(&self, name: &str) -> Result<Profile, String> {
         let mut profile = Profile::named(name);
         for list in WORD_LISTS.into_iter().filter(|list| self.words(list).next().is_some()) {
             profile.set(list, self.words(list).collect(), name)?;
@@ -48,7 +53,6 @@ impl Settings {
         for (key, value) in self.0.iter().filter(|(key, _)| !is_boot_word(key)) {
             profile.set(key, value.clone(), name)?;
         }
-        profile.check().map_err(|error| error.to_string())?;
         Ok(profile)
     }
 
@@ -89,10 +93,9 @@ impl Settings {
             let used: Vec<String> = kept.variables().map(str::to_owned).collect();
             let in_use = |table: &str| used.iter().any(|key| key.starts_with(table));
             kept.0.retain(|key, _| table_selected_by(key).is_none_or(in_use));
-            let Err(complaint) = kept.to_profile("") else { return kept };
-            match used.iter().find(|key| complaint.contains(&format!("{key}: "))) {
-                Some(culprit) => drop(kept.0.shift_remove(culprit)),
-                None => return kept,
+            let complaint = kept.unchecked("").ok().and_then(|profile| profile.complaint());
+            if complaint.and_then(|(key, _)| kept.0.shift_remove(&key)).is_none() {
+                return kept;
             }
         }
     }

@@ -1,5 +1,6 @@
 //! What `tune` searches.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use knobs::Profile;
@@ -31,6 +32,9 @@ pub(crate) struct Space {
     /// The active profile's kernel arguments and modules, with which every trial ran.
     #[serde(default)]
     pub booted: Settings,
+    /// The active profile's keys that did not hold at the start.
+    #[serde(default)]
+    pub adrift: HashSet<String>,
 }
 
 /// A setting and its values. It may also be left out.
@@ -88,7 +92,8 @@ impl Space {
             own.0.contains_key(key) || profile.alternatives().any(|(named, _)| named == key)
         };
         let held = survey.held(|key| is_named(key) && !is_searched(key))?;
-        plan.space = Some(Self { budget, settings, frame, held, booted: survey.active.at_boot() });
+        let (booted, adrift) = (survey.active.at_boot(), survey.adrift()?);
+        plan.space = Some(Self { budget, settings, frame, held, booted, adrift });
         Ok(())
     }
 

@@ -133,3 +133,22 @@ fn a_search_never_sets_half_of_what_belongs_together() {
     );
     assert_eq!(space.settings_of(&[1, 1, 0]).0.len(), 3);
 }
+
+#[test]
+fn an_active_argument_stays_when_its_new_value_is_not_measured() {
+    let active = Settings::of(&profile("cmdline.set = ['mitigations=auto,nosmt']"));
+    let survey = Survey { active, ..survey(&[true], true) };
+    let removes = |text| each(text, &survey).arms[1].boot.remove.len();
+    assert_eq!([MIXED, "cmdline.set = ['nosmt']"].map(removes), [0, 1]);
+}
+
+#[test]
+fn a_ladder_starts_from_the_untuned_host_and_never_compares_an_arm_with_itself() {
+    let rungs = vec![profile("cmdline.set = ['quiet']"); 2];
+    let (design, mut plan) = (Design { rungs, ..Design::default() }, Plan::default());
+    let active = Settings::of(&profile("sysctl.net.core.somaxconn = 9000"));
+    design
+        .lay_out(&design.rungs[1], &Survey { active, ..survey(&[true], true) }, &mut plan)
+        .unwrap();
+    assert!(plan.arms[0].settings.0.is_empty() && plan.measured().count() == 0);
+}

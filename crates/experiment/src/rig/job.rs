@@ -72,6 +72,13 @@ impl Job {
         Ok(Self::Load { url, endpoint, server, client_cpus })
     }
 
+    pub fn reference_port(&self) -> Option<u16> {
+        match self {
+            Self::Load { server: Server::Reference { address, .. }, .. } => Some(address.port()),
+            _ => None,
+        }
+    }
+
     pub fn serve(&self, around: &Surroundings, io: Io) -> Result<Option<Child>, Fault> {
         let Self::Load { endpoint, server, .. } = self else { return Ok(None) };
         let mut command = match server {

@@ -57,6 +57,7 @@ impl<'a> HostRig<'a> {
     pub fn new(
         around: Surroundings<'a>,
         trial: Trial<'a>,
+        active: &Settings,
         workloads: &[Workload],
     ) -> Result<Self, Error> {
         let Surroundings { method, stop, .. } = around;
@@ -78,8 +79,7 @@ impl<'a> HostRig<'a> {
             .iter()
             .map(|workload| Job::new(workload, method, seen_as, stop))
             .collect::<Result<_, _>>()?;
-        let as_it_is =
-            trial.active().map(|profile| Settings::of(profile).at_once()).unwrap_or_default();
+        let as_it_is = active.at_once();
         Ok(Self { around, trial, as_it_is, links_differ: false, jobs, io: Io::Auto })
     }
 
@@ -93,11 +93,24 @@ impl<'a> HostRig<'a> {
         }
     }
 
-    /// Left to choose, our server and generator go from io_uring to epoll under busy polling,
-    /// and a trial would charge that to the setting.
-    pub fn keep_one_io(&mut self, plan: &Plan) {
+    /// The reference server's port, unless the kernel picked it.
+    pub fn reference_port(&self) -> Option<u16> {
+        let asked = self.around.method.listen.map_or(server::USUAL_PORT, |address| address.port());
+        self.jobs.iter().find_map(Job::reference_port).filter(|&port| port == asked)
+    }
+
+    /// Keeps what the plan relies on the same in every trial, of this process and of earlier ones.
+    pub fn follow(&mut self, plan: &Plan) -> Result<(), Error> {
+        // Left to choose, our server and generator go from io_uring to epoll under busy polling,
+        // and a trial would charge that to the setting.
         if plan.names("sysctl.net.core.busy_poll") {
             self.io = Io::Epoll;
+        }
+        match plan.reference_port {
+            Some(port) if self.reference_port() != Some(port) => Err(Error::Invalid(format!(
+                "the run began with the reference server on port {port}, which is now taken; stop what listens there"
+            ))),
+            _ => Ok(()),
         }
     }
 
@@ -111,7 +124,11 @@ impl<'a> HostRig<'a> {
     /// Runs a workload once on the host as it is, which warms it up and shows that it works.
     pub fn rehearse(&mut self, workload: usize) -> Result<(), Fault> {
         let measured = self.measure(None, workload)?;
-        match measured.flags.iter().find(|flag| flag.kind == Doubt::NoAnswers) {
+        match measured
+            .flags
+            .iter()
+            .find(|flag| matches!(flag.kind, Doubt::NoAnswers | Doubt::PercentileFailed))
+        {
             Some(flag) => Err(Fault::Workload(flag.detail.clone())),
             None => Ok(()),
         }
@@ -198,10 +215,5 @@ impl Rig for HostRig<'_> {
         let recording = Recording::start(self.around.folder, self.around.stop)?;
         self.jobs[workload].run(&self.around, self.io)?;
         recording.finish(self.around.stop)
-    }
-
-    fn greet_clients(&mut self) -> Result<(), Fault> {
-        self.switch(None)?;
-        Clients { method: self.around.method, stop: self.around.stop }.greet().map(drop)
     }
 }

@@ -9,7 +9,7 @@ use super::child::{Child, wait_for};
 use crate::error::Fault;
 
 /// TechEmpower's, by which the shipped profiles find a server.
-const USUAL_PORT: u16 = 8080;
+pub(super) const USUAL_PORT: u16 = 8080;
 
 /// Where a URL's server is.
 pub(super) struct Endpoint {

@@ -68,7 +68,15 @@ fn score(
         }
         Goal::Throughput => Ok(measurement(&report, fastest)),
         Goal::Latency { percentile } => {
-            Ok(measurement(&report, latency_with_failures(&report, percentile).max(0.001)))
+            let latency = latency_with_failures(&report, percentile);
+            let timeout =
+                report.histogram.percentile_us(100.0).max(load::TIMEOUT.as_secs_f64() * 1e6);
+            let mut measured = measurement(&report, latency.unwrap_or(timeout).max(0.001));
+            measured.flags.extend(latency.is_none().then(|| Flag {
+                kind: Doubt::PercentileFailed,
+                detail: format!("{} errors leave p{percentile} no value", report.errors.total()),
+            }));
+            Ok(measured)
         }
         Goal::BoundedThroughput { percentile, bound_us } => {
             let meets = |report: &Report| {
@@ -100,18 +108,15 @@ fn score(
     }
 }
 
-/// A percentile in which every failure is as slow as a timeout, so that failing fast wins nothing.
+/// A percentile in which failures are the slowest requests, so that failing fast wins nothing.
+/// None if it is one of them.
 /// The histogram doesn't say which samples were error replies; they are taken to be its quickest.
-fn latency_with_failures(report: &Report, percentile: f64) -> f64 {
+fn latency_with_failures(report: &Report, percentile: f64) -> Option<f64> {
     let (errors, samples) = (&report.errors, report.histogram.len() as f64);
     let lost_datagrams = if report.loss.is_some() { errors.timeout } else { 0 };
     let unrecorded = errors.connect + errors.read + errors.write + lost_datagrams;
     let rank = percentile / 100.0 * (samples + unrecorded as f64) + errors.status as f64;
-    if rank <= samples {
-        report.histogram.percentile_us(100.0 * rank / samples)
-    } else {
-        report.histogram.percentile_us(100.0).max(load::TIMEOUT.as_secs_f64() * 1e6)
-    }
+    (rank <= samples).then(|| report.histogram.percentile_us(100.0 * rank / samples))
 }
 
 /// Answers a second, less error replies. It counts at least one, so that a dead server is a loss
@@ -184,7 +189,8 @@ mod tests {
             (report.errors.status, report.errors.read) = (quick_errors, resets);
             (0..quick_errors).for_each(|_| report.histogram.record(Duration::from_micros(5)));
             (1..=100).for_each(|ms| report.histogram.record(Duration::from_millis(ms)));
-            (latency_with_failures(&report, 50.0) / 1e3).round()
+            let measured = score(Goal::Latency { percentile: 50.0 }, None, |_| Ok(report.clone()));
+            (measured.unwrap().score / 1e3).round()
         };
         assert_eq!(
             [(0, 0), (60, 0), (0, 50), (900, 0)].map(|(a, b)| median_ms(a, b)),

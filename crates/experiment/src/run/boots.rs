@@ -6,9 +6,26 @@
 
 use std::collections::BTreeSet;
 
-use super::{Halt, Runner};
-use crate::plan::Boot;
-use crate::record::{Record, Visit};
+use super::{Halt, Rig, Runner};
+use crate::error::Fault;
+use crate::plan::{Boot, Settings};
+use crate::record::{Measurement, Record, Visit};
+
+/// Stands for a boot that fell back on the usual entry. Its trials fail, so that its comparisons
+/// are given up and the others go on.
+pub(crate) struct FailedBoot;
+
+const NO_BOOT: &str = "the host did not come up with this kernel and these arguments";
+
+impl Rig for FailedBoot {
+    fn measure(&mut self, _: Option<&Settings>, _: usize) -> Result<Measurement, Fault> {
+        Err(Fault::Workload(NO_BOOT.to_owned()))
+    }
+
+    fn flame(&mut self, _: Option<&Settings>, _: usize) -> Result<String, Fault> {
+        Err(Fault::Workload(NO_BOOT.to_owned()))
+    }
+}
 
 /// The round and the boot that come next, if any is needed.
 pub(crate) fn next_boot(record: &Record) -> Option<(usize, Boot)> {

@@ -14,7 +14,7 @@ use crate::journal::Journal;
 use crate::plan::{Boot, Settings};
 use crate::record::{Entry, Measurement, Outcome, Purpose, Record, Trial, Visit};
 use crate::{Error, Progress};
-pub(crate) use boots::next_boot;
+pub(crate) use boots::{FailedBoot, next_boot};
 
 /// After this many trials in a row lose a client, it is not coming back by itself.
 const LOSSES_TO_PAUSE: usize = 5;
@@ -29,8 +29,6 @@ pub(crate) trait Rig {
     ) -> Result<Measurement, Fault>;
     /// The same under perf; gives folded stacks.
     fn flame(&mut self, settings: Option<&Settings>, workload: usize) -> Result<String, Fault>;
-    /// Puts the host back, and asks every client to answer.
-    fn greet_clients(&mut self) -> Result<(), Fault>;
 }
 
 /// Why a run stopped with trials left that this boot could give.
@@ -39,6 +37,17 @@ pub(crate) enum Halt {
     /// It can be resumed; the text says why it stopped.
     Paused(String),
     Error(Error),
+}
+
+impl Halt {
+    /// The text of a fault after which the run can go on.
+    fn unless_passing(fault: Fault) -> Result<String, Self> {
+        match fault {
+            Fault::Interrupted => Err(Self::Paused(fault.to_string())),
+            Fault::Host(_) => Err(Self::Error(fault.into())),
+            _ => Ok(fault.to_string()),
+        }
+    }
 }
 
 impl From<Error> for Halt {
@@ -93,9 +102,7 @@ impl<'a> Runner<'a> {
         let outcome = match self.measure(settings, workload) {
             Ok(measurement) => Outcome::Measured(measurement),
             Err(Fault::ClientLost(cause)) => Outcome::Spoiled(cause),
-            Err(fault @ Fault::Interrupted) => return Err(Halt::Paused(fault.to_string())),
-            Err(fault @ Fault::Host(_)) => return Err(Halt::Error(fault.into())),
-            Err(fault) => Outcome::Failed(fault.to_string()),
+            Err(fault) => Outcome::Failed(Halt::unless_passing(fault)?),
         };
         let trial =
             Trial { purpose, seconds: start.elapsed().as_secs_f64(), outcome: outcome.clone() };
@@ -107,7 +114,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// A client that is lost twice under the same settings, and answers without them, was cut off
+    /// A client that is lost twice under the same settings, and works without them, was cut off
     /// by them. That counts against the settings, or the run would try them for ever.
     fn measure(
         &mut self,
@@ -117,7 +124,7 @@ impl<'a> Runner<'a> {
         let outcome = self.rig.measure(settings, workload);
         match (&outcome, settings) {
             (Err(Fault::ClientLost(cause)), Some(settings)) if self.suspects.contains(settings) => {
-                self.rig.greet_clients()?;
+                self.rig.measure(None, workload)?;
                 return Err(Fault::Workload(format!("these settings cut off {cause}")));
             }
             (Err(Fault::ClientLost(_)), Some(settings)) => self.suspects.push(settings.clone()),

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::{Halt, Runner};
 use crate::Progress;
-use crate::error::Fault;
 use crate::plan::{Boot, Role};
 use crate::record::{Entry, Flame, Purpose, Record};
 
@@ -90,9 +89,8 @@ impl Runner<'_> {
             self.announce(format!("flame graph of {}", step.name), wanted.len() - done);
             let folded = match self.rig.flame(step.to_set(), workload) {
                 Ok(folded) => folded,
-                Err(fault @ Fault::Interrupted) => return Err(Halt::Paused(fault.to_string())),
-                Err(fault @ Fault::Host(_)) => return Err(Halt::Error(fault.into())),
                 Err(fault) => {
+                    let fault = Halt::unless_passing(fault)?;
                     (self.tell)(Progress::Note(format!(
                         "no flame graph of {}: {fault}",
                         step.name

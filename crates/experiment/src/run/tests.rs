@@ -29,10 +29,6 @@ impl<F: FnMut(usize, &[&str]) -> Result<f64, Fault>> Rig for Scripted<F> {
         })
     }
 
-    fn greet_clients(&mut self) -> Result<(), Fault> {
-        self.1(self.0, &[]).map(drop)
-    }
-
     fn flame(&mut self, _: Option<&Settings>, _: usize) -> Result<String, Fault> {
         Ok("server;<script>recv 7\nserver;send 9".to_owned())
     }
@@ -190,6 +186,8 @@ fn a_search_goes_round_a_setting_that_cuts_off_the_client() {
     (plan.space, plan.comparisons) = (serde_json::from_value(space).unwrap(), Vec::new());
     let (record, end) = Bench::new(plan).run(None, cut_off_by_key);
     assert!(end.is_ok(), "{end:?}");
+    let lost = record.trials.iter().filter(|trial| trial.measurement().is_none()).count();
+    assert!(lost <= 12, "{lost} trials were spent on it");
     assert_eq!(record.winner.unwrap().settings.keys().collect::<Vec<_>>(), ["good"]);
 }
 
@@ -230,4 +228,27 @@ fn across_boots_the_boot_is_the_unit() {
     assert_eq!((record.boots.len(), record.sides(0).count()), (8, 24));
     assert_eq!(verdicts(&record), [(Verdict::Inconclusive, 4), (Verdict::Better, 5)]);
     assert!(record.boots.chunks(2).all(|round| round[0].boot != round[1].boot));
+}
+
+#[test]
+fn a_workload_that_the_profile_breaks_rules_out_a_win() {
+    let mut plan = plan(&["good", "broken"], Method::default());
+    plan.comparisons[1].role = Role::Whole;
+    let (record, _) = Bench::new(plan).run(None, |trial, keys| match keys {
+        ["broken"] => Err(Fault::Workload("it crashed".to_owned())),
+        _ => wobbly(trial, keys),
+    });
+    assert_eq!(Summary::new(&record).verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn a_boot_that_never_comes_up_is_given_up() {
+    let mut plan = plan(&["panics"], Method::default());
+    let boot = Boot { kernel: Some("bad".to_owned()), ..Boot::default() };
+    plan.arms[1].boot = boot.clone();
+    let bench = Bench::new(plan);
+    let mut journal = Journal::open(&bench.path).unwrap();
+    let visit = Visit { round: 0, boot, boot_id: String::new() };
+    Runner::new(&mut journal, &mut FailedBoot, &mut drop).run(Some(&visit)).unwrap();
+    assert!(journal.record.is_finished() && next_boot(&journal.record).is_none());
 }

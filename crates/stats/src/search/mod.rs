@@ -20,6 +20,8 @@ const DRAWS_TO_STEER: usize = 24;
 const DRAWS_TO_DECIDE: usize = 400;
 /// The chance that a steered trial takes a random value for a setting all the same.
 const SCATTER: f64 = 0.5;
+/// A value is tried no more after this many trials of it, none with a score.
+const FATAL: usize = 5;
 /// A value is ruinous when its best of so many trials falls this far below a usual one without it.
 const RUINOUS: (usize, f64) = (10, 0.4);
 /// A setting that is expected to give less than this is left out of the winner.
@@ -88,6 +90,36 @@ impl Search {
 
     /// The choice to try next.
     pub fn propose(&mut self) -> Vec<usize> {
+        let mut choice = self.explore();
+        for (setting, value) in self.fatal() {
+            if choice[setting] == value {
+                choice[setting] = 0;
+            }
+        }
+        choice
+    }
+
+    /// The fewest values that account for the trials with no score, and never had one themselves.
+    /// Such a trial can be slow, as when a client has to time out.
+    fn fatal(&self) -> Vec<Pick> {
+        let has = |choice: &[usize], (setting, value): Pick| choice[setting] == value;
+        let (scored, mut failed): (Vec<_>, Vec<_>) =
+            self.trials.iter().partition(|(_, score)| score.is_some());
+        let suspects: Vec<Pick> = picks(&self.values)
+            .filter(|&pick| !scored.iter().any(|(choice, _)| has(choice, pick)))
+            .collect();
+        let mut fatal = Vec::new();
+        while let Some((FATAL.., pick)) = (suspects.iter())
+            .map(|&pick| (failed.iter().filter(|(choice, _)| has(choice, pick)).count(), pick))
+            .max()
+        {
+            failed.retain(|(choice, _)| !has(choice, pick));
+            fatal.push(pick);
+        }
+        fatal
+    }
+
+    fn explore(&mut self) -> Vec<usize> {
         let mut rng = self.rng();
         let random = self.random_choice(&mut rng);
         if self.trials.len() < RANDOM_TRIALS * self.values.iter().sum::<usize>() {

@@ -63,7 +63,7 @@ pub fn run(args: Args, json: bool) -> anyhow::Result<ExitCode> {
     let profile = session::open(wanted)?;
     let against = args.against.as_deref().map(session::open).transpose()?;
     let design = Design {
-        against: against.or_else(|| args.untuned.then(|| Profile::named("the untuned host"))),
+        against: against.or_else(|| args.untuned.then(Design::untuned)),
         rungs: if args.ladder { rungs(wanted, &profile)? } else { Vec::new() },
         each: args.each,
         reboot: args.reboot,
