@@ -70,7 +70,7 @@ fn slow_ansible_installs_and_reports_a_change_only_when_there_is_one() {
     let controller = Controller::of(&guest);
     let (name, package) = pack("deb", &debug_binaries(), 1);
     controller.put(&name, package);
-    let variables = json!({"hosttune_hosts": "first", "hosttune_packages": controller.0.path()});
+    let mut variables = json!({"hosttune_hosts": "first", "hosttune_packages": controller.0.path(), "hosttune_config": {"on_drift": "report"}});
     let profile = "sysctl.net.core.somaxconn = 8192\ncmdline.set = ['skew_tick=1']";
 
     controller.play(profile, variables.clone(), &[]).success().says("wait for a reboot");
@@ -79,7 +79,17 @@ fn slow_ansible_installs_and_reports_a_change_only_when_there_is_one() {
     let status = guest.json("tunectl status --json");
     assert_eq!(status["health"], "pending_reboot");
     assert_eq!(status["confirm_within_seconds"], Value::Null);
-    controller.play(profile, variables, &[]).success().says("changed=0 ");
+    guest.run("cat /etc/hosttune/hosttune.toml").says("on_drift = \"report\"");
+    controller.play(profile, variables.clone(), &[]).success().says("changed=0 ");
+
+    let (name, package) = pack("deb", &debug_binaries(), 2);
+    controller.put(&name, package);
+    (variables["hosttune_version"], variables["hosttune_profile"]) =
+        ("0.1.0-2".into(), "auto".into());
+    controller.play(profile, variables.clone(), &["--check"]).success().says("changed=1 ");
+    controller.play(profile, variables, &[]).success();
+    guest.run("dpkg-query -W hosttune").says("0.1.0-2");
+    assert_eq!(guest.json("tunectl status --json")["choice"], "auto:general");
 }
 
 #[test]
@@ -92,6 +102,13 @@ fn slow_ansible_checks_without_changing_and_halts_on_a_failure() {
         .success()
         .says("8192");
     assert_eq!(guest.sh(&format!("test ! -e /etc/hosttune; {SOMAXCONN}")), "4096");
+
+    let one_of_a_batch_refuses = json!({
+        "hosttune_batches": [2],
+        "hosttune_profile": "{{ 'absent' if inventory_hostname == 'first' else 'web' }}",
+    });
+    let halted = controller.play(profile, one_of_a_batch_refuses, &[]).exits(2);
+    assert!(!halted.stdout.contains("Apply the profile"), "{halted}");
 
     let variables = json!({
         "hosttune_health_check": format!("test $({SOMAXCONN}) = 4096"),

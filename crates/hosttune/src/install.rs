@@ -6,9 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use linux::Host;
-use linux::files::{Files, ImageFiles};
+use linux::files::{Files, ImageFiles, make_folder};
 
 use crate::Error;
+use crate::paths::CONFIG_DIR;
 
 const UNIT: &str = include_str!("../../../systemd/hosttune.service");
 const PRESET: &str = include_str!("../../../systemd/hosttune.preset");
@@ -48,6 +49,9 @@ pub fn install(
         write().map_err(failed(format!("write {path} in {}", top.display())))?;
         written.push(path);
     }
+    let profiles = format!("{CONFIG_DIR}/profiles");
+    (disk.locate(&profiles).and_then(|folder| make_folder(&folder)))
+        .map_err(failed(format!("create {profiles}")))?;
     if root.is_none() {
         Host::live().units.reload().map_err(failed("have systemd read the unit".to_owned()))?;
     }

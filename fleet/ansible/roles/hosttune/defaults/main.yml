@@ -19,8 +19,8 @@ hosttune_no_link_reset: false
 
 # A time such as 120s, after which a host undoes a change that the role could not confirm.
 hosttune_confirm_within: ""
-# A shell command that must succeed on the host after a change or a reboot. It is tried again
-# every 3 s.
+# A shell command that must succeed on the host, after a change and again at the end. It is
+# tried every 3 s.
 hosttune_health_check: ""
 hosttune_health_retries: 5
 

@@ -3,7 +3,18 @@
     gather_subset: ["!all", "!min", platform, pkg_mgr]
   when: "'pkg_mgr' not in ansible_facts or 'architecture' not in ansible_facts"
 
-- name: Install the file that fits them
+- name: Find the installed version
+  ansible.builtin.command: >-
+    {{ "dpkg-query -W -f '${db:Status-Status} ${Version}' hosttune"
+       if ansible_facts.pkg_mgr == 'apt'
+       else "rpm -q --qf 'installed %{VERSION}-%{RELEASE}' hosttune" }}
+  register: hosttune_package_query
+  check_mode: false
+  failed_when: false
+  changed_when: hosttune_package_query.stdout != 'installed ' ~ hosttune_version
+
+- name: Install the file that fits the host
+  when: hosttune_package_query is changed and not ansible_check_mode
   vars:
     hosttune_deb_arch: { x86_64: amd64, aarch64: arm64 }
     hosttune_package: >-
@@ -17,7 +28,6 @@
         checksum: "sha256:{{ hosttune_packages }}/SHA256SUMS"
         dest: /var/cache/{{ hosttune_package }}
         mode: "0644"
-      register: hosttune_downloaded
       when: hosttune_packages is search('://')
 
     - name: Copy the package
@@ -25,25 +35,16 @@
         src: "{{ hosttune_packages }}/{{ hosttune_package }}"
         dest: /var/cache/{{ hosttune_package }}
         mode: "0644"
-      register: hosttune_copied
-      when: hosttune_downloaded is skipped
-
-    - name: Note whether the package is new
-      ansible.builtin.set_fact:
-        hosttune_package_file: "{{ hosttune_downloaded if hosttune_copied is skipped else hosttune_copied }}"
+      when: hosttune_packages is not search('://')
 
     - name: Install the .deb
       ansible.builtin.apt:
         deb: /var/cache/{{ hosttune_package }}
-      when:
-        - ansible_facts.pkg_mgr == 'apt'
-        - not (ansible_check_mode and hosttune_package_file is changed)
+      when: ansible_facts.pkg_mgr == 'apt'
 
     - name: Install the .rpm
       ansible.builtin.package:
         name: /var/cache/{{ hosttune_package }}
         state: present
         disable_gpg_check: true
-      when:
-        - ansible_facts.pkg_mgr != 'apt'
-        - not (ansible_check_mode and hosttune_package_file is changed)
+      when: ansible_facts.pkg_mgr != 'apt'

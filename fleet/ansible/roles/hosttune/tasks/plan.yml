@@ -32,6 +32,8 @@
         HOSTTUNE_CONFIG_DIR: "{{ hosttune_scratch.stdout | default('') }}"
       register: hosttune_answers
       changed_when: false
+      # A failure here would not end the play: `any_errors_fatal` misses a block's last task.
+      ignore_errors: true
 
   always:
     - name: Remove the scratch folder
@@ -40,3 +42,13 @@
         state: absent
       changed_when: false
       when: hosttune_scratch.stdout | default('') | length > 0
+
+- name: Stop if the host refuses the profile, or it is empty
+  ansible.builtin.fail:
+    msg: "{{ hosttune_answers.stderr if hosttune_answers is failed else hosttune_profile ~ ' sets nothing' }}"
+  when: hosttune_answers is failed or hosttune_wanted.settings | length == 0
+
+- name: Pass on tunectl's warnings
+  ansible.builtin.debug:
+    msg: "{{ hosttune_plan.warnings }}"
+  when: hosttune_plan.warnings | length > 0

@@ -11,9 +11,6 @@
   changed_when: false
   when: not ansible_check_mode
 
-- name: Run the health check
-  ansible.builtin.import_tasks: health.yml
-
 - name: Note that the reboot is done
   ansible.builtin.set_fact:
     hosttune_reboot_required: "{{ ansible_check_mode }}"

@@ -6,17 +6,6 @@
   loop: "{{ hosttune_profile_files }}"
   register: hosttune_profiles
 
-- name: Write hosttune.toml
-  ansible.builtin.copy:
-    content: |
-      {% for key, value in hosttune_config | dictsort %}
-      {{ key }} = {{ value | to_json }}
-      {% endfor %}
-    dest: /etc/hosttune/hosttune.toml
-    mode: "0644"
-  register: hosttune_configured
-  when: hosttune_config | length > 0
-
 - name: Find what would change
   ansible.builtin.import_tasks: plan.yml
 
@@ -41,6 +30,18 @@
   ansible.builtin.include_tasks: confirm.yml
   when: hosttune_applied is changed
 
+# Next to the restart, so that a play that halts leaves no file that the daemon hasn't read.
+- name: Write hosttune.toml
+  ansible.builtin.copy:
+    content: |
+      {% for key, value in hosttune_config | dictsort %}
+      {{ key }} = {{ value | to_json }}
+      {% endfor %}
+    dest: /etc/hosttune/hosttune.toml
+    mode: "0644"
+  register: hosttune_configured
+  when: hosttune_config | length > 0
+
 # Only now, or the daemon would first tune the host with its default profile.
 - name: Enable the daemon
   ansible.builtin.systemd:
@@ -61,3 +62,7 @@
 - name: Reboot the host
   ansible.builtin.include_tasks: reboot.yml
   when: hosttune_reboot_required and hosttune_reboot | bool
+
+# On every run, so that a second one does not walk past a host that the first left broken.
+- name: Run the health check
+  ansible.builtin.import_tasks: health.yml
