@@ -295,3 +295,41 @@ fn a_capture_since_a_snapshot_has_only_what_changed() {
 fn the_committed_schema_is_the_codes() {
     assert_generated("docs/profile.schema.json", &tunectl(&["schema"]).success().stdout);
 }
+
+#[test]
+fn kernel_arguments_keep_their_repeats_and_their_quotes() {
+    let words = "hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4";
+    let conversion = import(&format!("[bootloader]\ncmdline = dyndbg=\"file ena.c +p\" {words}"));
+    assert_sets(&conversion, &format!("cmdline.set = {:?}", words.split(' ').collect::<Vec<_>>()));
+}
+
+#[test]
+fn the_first_section_that_matches_a_device_has_it() {
+    let conversion = import(
+        "[one]\ntype = cpu\ngovernor = performance\n[two]\ntype = cpu\ngovernor = powersave",
+    );
+    assert_sets(&conversion, "cpu.governor = 'performance'");
+    assert_remarks(&conversion.left_out, &[(6, "an earlier section")]);
+}
+
+#[test]
+fn each_command_of_a_line_is_carried_over_or_listed() {
+    let line = b"sysctl -w vm.swappiness=1; ethtool -G eth0 rx 9 && sudo sysctl vm.dirty_ratio=5";
+    let conversion = try_import(&host(), &[("tune.sh", line)]).unwrap();
+    assert_sets(&conversion, "sysctl.vm = { swappiness = 1, dirty_ratio = 5 }");
+    assert_remarks(&conversion.left_out, &[(1, "`ethtool -G eth0 rx 9`")]);
+}
+
+#[test]
+fn folders_are_merged_as_at_boot() {
+    let top = tempfile::tempdir().unwrap();
+    let [usr, etc] = ["usr", "etc"].map(|name| top.path().join(name).display().to_string());
+    [&usr, &etc].into_iter().for_each(|folder| fs::create_dir(folder).unwrap());
+    fs::write(format!("{usr}/50-a.conf"), "vm.swappiness = 50").unwrap();
+    fs::write(format!("{etc}/10-x.conf"), "vm.swappiness = 10").unwrap();
+    fs::write(format!("{usr}/60-b.conf"), "vm.dirty_ratio = 5").unwrap();
+    std::os::unix::fs::symlink("/dev/null", format!("{etc}/60-b.conf")).unwrap();
+    let conversion = import::import(&host(), &[usr, etc]).unwrap();
+    assert_sets(&conversion, "sysctl.vm.swappiness = 50");
+    assert!(conversion.toml.contains("60-b.conf takes its place"), "{}", conversion.toml);
+}

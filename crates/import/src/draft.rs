@@ -97,7 +97,8 @@ impl Draft {
     pub fn push(&mut self, line: &Line, key: &str, item: &str) {
         let mut items =
             self.profile.get(key).and_then(Value::as_array).cloned().unwrap_or_default();
-        if !items.iter().any(|known| known == item) {
+        // Each `hugepages=` counts pages of the size before it, so two may be alike.
+        if item.starts_with("hugepages=") || !items.iter().any(|known| known == item) {
             items.push(item.into());
             self.set(line, key, items);
         }

@@ -21,11 +21,8 @@ use crate::source::Source;
 /// the name of an installed tuned profile, or `-` for standard input. `host` answers what they ask
 /// about their machine.
 pub fn import(host: &Host, inputs: &[String]) -> Result<Conversion, ProfileError> {
-    let mut sources = Vec::new();
-    for input in inputs {
-        sources.extend(Source::open(input)?);
-    }
     let mut draft = Draft::new(format!("Imported from {}", inputs.join(", ")));
+    let sources = Source::open_all(inputs, &mut draft)?;
     for run in sources.chunk_by(|one, next| tuned::is_tuned(one) == tuned::is_tuned(next)) {
         if tuned::is_tuned(&run[0]) {
             tuned::convert(host, run, &mut draft)?;

@@ -3,32 +3,43 @@
 
 use knobs::sysctl_conf::{Assignment, assignment};
 
-/// What a line sets: nothing for a comment, and an error if it is none of the known forms.
-pub(crate) fn parse(line: &str) -> Result<Vec<Assignment>, &'static str> {
+/// The word that stands for `;`, `&&` and `||`.
+const NEXT: &str = "\n";
+
+/// What a line sets, with an error for each part that is none of the known forms.
+pub(crate) fn parse(line: &str) -> Vec<Result<Assignment, String>> {
     let line: String = line.chars().filter_map(plain).collect();
     let line = line.trim();
     if line.is_empty() || line.starts_with(['#', ';']) {
-        return Ok(Vec::new());
+        return Vec::new();
     }
-    let command = ["$ ", "sudo "].iter().fold(line, |line, prefix| line.trim_start_matches(prefix));
-    let words = shell_words(command);
+    let words = shell_words(line);
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
-    let is_command = matches!(words[..], [first, ..] if first == "echo" || is_sysctl(first));
-    if is_command && command.contains(['$', '`']) {
-        return Err("its value comes from the shell");
+    if !matches!(without_prompt(&words), [first, ..] if *first == "echo" || is_sysctl(first)) {
+        return vec![assignment(line).map_err(str::to_owned)];
     }
-    match words[..] {
-        [program, ref arguments @ ..] if is_sysctl(program) => {
-            let settings = arguments.iter().filter(|word| !["-w", "--write"].contains(word));
-            let settings: Vec<_> = settings.filter(|word| word.contains('=')).collect();
-            if settings.is_empty() {
-                return Err("this command sets nothing by itself");
-            }
-            settings.into_iter().map(|word| assignment(word)).collect()
+    let commands = words.split(|word| *word == NEXT).map(without_prompt);
+    commands.filter(|words| !words.is_empty()).flat_map(command).collect()
+}
+
+fn without_prompt<'a>(words: &'a [&'a str]) -> &'a [&'a str] {
+    &words[words.iter().take_while(|word| ["$", "sudo"].contains(word)).count()..]
+}
+
+fn command(words: &[&str]) -> Vec<Result<Assignment, String>> {
+    let found = match words {
+        _ if words.iter().any(|word| word.contains(['$', '`'])) => {
+            vec![Err("its value comes from the shell")]
         }
-        ["echo", ref rest @ ..] => echoed(rest).map(|one| vec![one]),
-        _ => assignment(line).map(|one| vec![one]),
-    }
+        ["echo", rest @ ..] => vec![echoed(rest)],
+        [program, arguments @ ..] if is_sysctl(program) => {
+            let settings = arguments.iter().filter(|word| word.contains('='));
+            let found: Vec<_> = settings.map(|word| assignment(word)).collect();
+            if found.is_empty() { vec![Err("this command sets nothing by itself")] } else { found }
+        }
+        _ => return vec![Err(format!("its `{}` sets no kernel parameter", words.join(" ")))],
+    };
+    found.into_iter().map(|one| one.map_err(str::to_owned)).collect()
 }
 
 /// Undoes what word processors and web pages do to text.
@@ -50,13 +61,18 @@ fn is_sysctl(program: &str) -> bool {
 /// Words up to a comment, without their quotes. `>` and `|` are words of their own.
 fn shell_words(command: &str) -> Vec<String> {
     let (mut words, mut quote) = (vec![String::new()], None);
-    for c in command.chars() {
+    let mut rest = command.chars().peekable();
+    while let Some(c) = rest.next() {
         let word = words.last_mut().expect("never empty");
         match (quote, c) {
             (None, '"' | '\'') => quote = Some(c),
             (Some(open), _) if open == c => quote = None,
             (None, '#') if word.is_empty() => break,
-            (None, ' ' | ';') => words.push(String::new()),
+            (None, ' ') => words.push(String::new()),
+            (None, ';') => words.extend([NEXT.to_owned(), String::new()]),
+            (None, '&' | '|') if rest.next_if_eq(&c).is_some() => {
+                words.extend([NEXT.to_owned(), String::new()])
+            }
             (None, '>' | '|') => words.extend([c.to_string(), String::new()]),
             _ => word.push(c),
         }

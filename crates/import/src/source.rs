@@ -1,11 +1,14 @@
 //! Files to import, and their lines.
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use knobs::ProfileError;
 
+use crate::draft::Draft;
 use crate::tuned;
 
 /// Several times a dump of every kernel parameter.
@@ -25,27 +28,61 @@ pub(crate) struct Line {
     pub text: String,
 }
 
+/// With the links to /dev/null, which mask a file.
+fn conf_files(folder: &str) -> Result<Vec<PathBuf>, ProfileError> {
+    let entries = fs::read_dir(folder).map_err(|error| ProfileError::new(folder, error))?;
+    let is_mask = |file: &Path| file.read_link().is_ok_and(|to| to == Path::new("/dev/null"));
+    let counts = |file: &PathBuf| {
+        file.extension().is_some_and(|last| last == "conf") && (file.is_file() || is_mask(file))
+    };
+    Ok(entries.flatten().map(|entry| entry.path()).filter(counts).collect())
+}
+
 impl Source {
-    pub fn open(input: &str) -> Result<Vec<Self>, ProfileError> {
+    /// Folders that are named one after another count as one, as sysctl.d's do: their files go by
+    /// name, and a later folder's hides an earlier one's. Those that are hidden go in `draft`.
+    pub fn open_all(inputs: &[String], draft: &mut Draft) -> Result<Vec<Self>, ProfileError> {
+        let is_folder = |input: &str| {
+            Path::new(input).is_dir() && !Path::new(input).join(tuned::FILE).is_file()
+        };
+        let mut sources = Vec::new();
+        for run in inputs.chunk_by(|one, next| is_folder(one) && is_folder(next)) {
+            if !is_folder(&run[0]) {
+                sources.push(Self::open(&run[0])?);
+                continue;
+            }
+            let mut files = BTreeMap::new();
+            for file in
+                run.iter().map(|folder| conf_files(folder)).collect::<Result<Vec<_>, _>>()?.concat()
+            {
+                if let Some(hidden) =
+                    files.insert(file.file_name().map(OsStr::to_owned), file.clone())
+                {
+                    let line =
+                        Line { place: hidden.display().to_string(), text: "all of it".into() };
+                    draft.leave_out(&line, format!("{} takes its place", file.display()));
+                }
+            }
+            if files.is_empty() {
+                return Err(ProfileError::new(run.join(", "), "the folder has no .conf file"));
+            }
+            sources.extend(
+                files.values().map(|file| Self::read(file)).collect::<Result<Vec<_>, _>>()?,
+            );
+        }
+        Ok(sources)
+    }
+
+    fn open(input: &str) -> Result<Self, ProfileError> {
         let path = Path::new(input);
         if input == "-" {
-            return Ok(vec![Self::from(Path::new("stdin"), Ok(io::stdin().lock()))?]);
+            return Self::from(Path::new("stdin"), Ok(io::stdin().lock()));
         }
         let profile = match path.exists() {
             true => Some(path.join(tuned::FILE)).filter(|file| file.is_file()),
             false => tuned::installed(input).next(),
         };
-        if !path.is_dir() || profile.is_some() {
-            return Ok(vec![Self::read(profile.as_deref().unwrap_or(path))?]);
-        }
-        let entries = fs::read_dir(path).map_err(|error| ProfileError::new(input, error))?;
-        let mut files: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
-        files.retain(|file| file.extension().is_some_and(|last| last == "conf") && file.is_file());
-        files.sort();
-        if files.is_empty() {
-            return Err(ProfileError::new(input, "the folder has no .conf file"));
-        }
-        files.iter().map(|file| Self::read(file)).collect()
+        Self::read(profile.as_deref().unwrap_or(path))
     }
 
     pub fn read(path: &Path) -> Result<Self, ProfileError> {

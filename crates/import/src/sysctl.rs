@@ -12,9 +12,11 @@ use crate::source::{Line, Source};
 pub(crate) fn convert(host: &Host, sources: &[Source], draft: &mut Draft) {
     let mut assignments: Vec<(Line, Assignment)> = Vec::new();
     for line in sources.iter().flat_map(Source::lines) {
-        match crate::pasted::parse(&line.text) {
-            Ok(found) => assignments.extend(found.into_iter().map(|one| (line.clone(), one))),
-            Err(reason) => draft.leave_out(&line, reason),
+        for part in crate::pasted::parse(&line.text) {
+            match part {
+                Ok(assignment) => assignments.push((line.clone(), assignment)),
+                Err(reason) => draft.leave_out(&line, reason),
+            }
         }
     }
     // A parameter that is named anywhere is beyond the reach of every glob.

@@ -6,10 +6,12 @@ mod ini;
 mod load;
 mod plugins;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use knobs::ProfileError;
 use linux::Host;
+use wildmatch::WildMatch;
 
 use self::expand::Expander;
 use self::ini::Section;
@@ -55,7 +57,7 @@ pub(crate) fn convert(
 ) -> Result<(), ProfileError> {
     let mut sections = load::merged(host, sources, draft)?;
     if let Some(summary) = sections.shift_remove("main").and_then(|it| it.get("summary").cloned()) {
-        draft.describe(&summary.value);
+        draft.describe(unquoted(&summary.value));
     }
     let mut expander = Expander::new(host);
     expander.define(&sections.shift_remove("variables").unwrap_or_default(), draft);
@@ -63,16 +65,18 @@ pub(crate) fn convert(
     let text = |section: &Section, key: &str| section.get(key).map(|entry| entry.value.clone());
     sections
         .sort_by_cached_key(|_, it| text(it, "priority").and_then(|n| n.parse().ok()).unwrap_or(0));
+    let mut claimed = HashMap::new();
     for (name, section) in &sections {
         let entries = section.iter().filter(|(key, _)| !CONTROLS.contains(&key.as_str()));
-        let devices = match scope(&expander, section, draft) {
+        let plugin = text(section, "type").unwrap_or_else(|| name.clone());
+        let devices = scope(&expander, section, draft);
+        let devices = match devices.and_then(|globs| claim(&mut claimed, &plugin, globs)) {
             Ok(devices) => devices,
             Err(reason) => {
                 entries.for_each(|(_, entry)| draft.leave_out(&entry.line, &reason));
                 continue;
             }
         };
-        let plugin = text(section, "type").unwrap_or_else(|| name.clone());
         let mut settings = Vec::new();
         for (key, entry) in entries {
             let mut expand = |text| expander.expand(text, &entry.line, draft);
@@ -85,6 +89,30 @@ pub(crate) fn convert(
         plugins::convert(&mut plugins::Job { host, draft, name, devices }, &plugin, &settings);
     }
     Ok(())
+}
+
+/// In tuned a device belongs to the first section that matches it. Our globs have no "all but",
+/// so a section that overlaps an earlier one is refused whole.
+fn claim(
+    claimed: &mut HashMap<String, Vec<String>>,
+    plugin: &str,
+    globs: Vec<String>,
+) -> Result<Vec<String>, String> {
+    if !["cpu", "disk", "scsi_host"].contains(&plugin) {
+        return Ok(globs);
+    }
+    let own = if globs.is_empty() { vec!["*".to_owned()] } else { globs.clone() };
+    let earlier = claimed.entry(plugin.to_owned()).or_default();
+    let covers = |one: &str, other: &str| WildMatch::new(one).matches(other);
+    match earlier.iter().find(|old| own.iter().any(|new| covers(old, new) || covers(new, old))) {
+        Some(old) => {
+            Err(format!("an earlier section has the devices {old}; name the others in `devices`"))
+        }
+        None => {
+            earlier.extend(own);
+            Ok(globs)
+        }
+    }
 }
 
 /// The globs of the devices that a section is for, or why it can't be carried over.

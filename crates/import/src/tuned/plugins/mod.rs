@@ -4,8 +4,7 @@ mod cpu;
 mod net;
 mod scheduler;
 
-use knobs::label;
-use knobs::sysctl_conf;
+use knobs::{kernel_words, label, sysctl_conf};
 use linux::Host;
 use serde_json::json;
 
@@ -153,7 +152,7 @@ fn bootloader(job: &mut Job<'_>, Setting { key, value, line }: &Setting) -> Outc
         }
         return Ok(());
     }
-    for word in value.trim_start_matches(['+', '\\']).split_whitespace() {
+    for word in kernel_words::split(value.trim_start_matches(['+', '\\'])) {
         job.draft.push(line, SET, word);
     }
     Ok(())
