@@ -77,29 +77,34 @@ def commands(unit: str, apply: str, verify: str) -> tuple[float, float]:
     return statistics.median(applies), statistics.median(timed(verify) for _ in range(RUNS))
 
 
+def idle(unit: str) -> tuple[float, float, float]:
+    """Wake-ups in 10 s, CPU time in ms, and resident MiB, once the last command has died down."""
+    time.sleep(3)
+    daemon = Path("/proc", run(f"systemctl show -P MainPID {unit}").strip())
+    wakes_before, cpu_before = activity(daemon)
+    time.sleep(IDLE_SECONDS)
+    wakes, cpu = activity(daemon)
+    return (
+        (wakes - wakes_before) * 10 / IDLE_SECONDS,
+        (cpu - cpu_before) * 1000,
+        field(daemon / "status", "VmRSS") / 1024,
+    )
+
+
 def main() -> int:
     write_profiles()
     run("systemctl stop irqbalance")
     empty = statistics.median(timed("true") for _ in range(RUNS))
     ours = commands("hosttune", "tunectl apply", "tunectl verify")
-    # Stopped, not ended, so that it repairs nothing meanwhile and keeps its memory.
-    run("systemctl kill -s STOP hosttune")
-    theirs = commands("tuned", "tuned-adm profile", "tuned-adm verify")
-    run("systemctl kill -s CONT hosttune")
-
-    # Both now hold the same profile, and idle through the same minute.
-    time.sleep(3)
-    pids = [run(f"systemctl show -P MainPID {unit}").strip() for unit in ("hosttune", "tuned")]
-    daemons = [Path("/proc", pid) for pid in pids]
-    before = [activity(daemon) for daemon in daemons]
-    time.sleep(IDLE_SECONDS)
-    after = [activity(daemon) for daemon in daemons]
-    wakes = [
-        (now[0] - then[0]) * 10 / IDLE_SECONDS for then, now in zip(before, after, strict=True)
-    ]
-    cpu = [(now[1] - then[1]) * 1000 for then, now in zip(before, after, strict=True)]
-    memory = [field(daemon / "status", "VmRSS") / 1024 for daemon in daemons]
+    our_idle = idle("hosttune")
+    # Shows that it was checking all along.
+    run(f"sysctl -w {SYSCTLS[0]}=1")
+    time.sleep(11)
     run("tunectl verify")
+    # Stopped, or each daemon would see what the other does, and neither would be idle.
+    run("systemctl stop hosttune")
+    theirs = commands("tuned", "tuned-adm profile", "tuned-adm verify")
+    wakes, cpu, memory = zip(our_idle, idle("tuned"), strict=True)
 
     print(f"an empty process takes {empty * 1000:.0f} ms, which the speed ratios leave out")
     print(f"{'':26}{'hosttune':>10}{'tuned':>10}{'ratio':>8}")

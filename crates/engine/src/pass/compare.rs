@@ -6,7 +6,12 @@ use crate::{Drift, Host, Knob, Lifetime, Obstacle, SettingState, Slot};
 
 impl<H: Host, P> Pass<'_, H, P> {
     pub(super) fn compare(&mut self, knob: &dyn Knob<H, P>, item: &mut Item) {
-        let Some(slot) = &item.slot.clone() else { return };
+        let Some(slot) = item.slot.take() else { return };
+        self.compare_slot(knob, &slot, item);
+        (item.slot, self.passing) = (Some(slot), None);
+    }
+
+    fn compare_slot(&mut self, knob: &dyn Knob<H, P>, slot: &Slot, item: &mut Item) {
         let (job, mode) = (self.job, self.mode);
         item.current = match knob.read(job.host, slot) {
             Ok(current) => current,
@@ -15,9 +20,12 @@ impl<H: Host, P> Pass<'_, H, P> {
         item.row.current = knob.display(slot, &item.current);
 
         let durable = knob.lifetime(slot) == Lifetime::Durable;
+        // Nobody reads the names in a plan's entries, and a large host has many.
+        let (key, shown) =
+            if mode == Mode::Plan { ("", "") } else { (&*item.row.key, &*item.row.target) };
         self.keep_original(knob, slot, || Entry {
             wanted: item.wish.clone(),
-            ..Entry::new(&item.row.key, &item.row.target, &item.current, durable)
+            ..Entry::new(key, shown, &item.current, durable)
         });
         let entry = self.entry(knob, slot).expect("just recorded");
         let as_we_left_it = entry.reached.as_ref() == Some(&item.current);
@@ -32,8 +40,8 @@ impl<H: Host, P> Pass<'_, H, P> {
         let trouble = entry.trouble.clone().filter(|_| same_wish || item.wish.is_none());
         if mode != Mode::Prepare && item.wish.is_some() {
             entry.want(item.wish.as_ref());
-            entry.key.clone_from(&item.row.key);
-            entry.shown.clone_from(&item.row.target);
+            key.clone_into(&mut entry.key);
+            shown.clone_into(&mut entry.shown);
         }
 
         if holds {

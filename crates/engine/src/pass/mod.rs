@@ -72,8 +72,14 @@ impl<'a, H: Host, P> Pass<'a, H, P> {
             // Putting back what is already back is no news.
             let news =
                 |row: &Setting| !row.restoring || row.changed() || row.state != SettingState::Ok;
-            settings.reserve(items.len());
-            settings.extend(items.into_iter().map(|item| item.row).filter(news));
+            // The rows reuse the items' memory, so the shorter list joins the longer.
+            let mut rows: Vec<_> = items.into_iter().map(|item| item.row).filter(news).collect();
+            if rows.len() > settings.len() {
+                rows.splice(..0, std::mem::take(&mut settings));
+                settings = rows;
+            } else {
+                settings.append(&mut rows);
+            }
         }
         Ok(settings)
     }
@@ -159,7 +165,6 @@ impl<'a, H: Host, P> Pass<'a, H, P> {
         }
         for item in &mut items {
             self.compare(knob, item);
-            self.passing = None;
         }
         items
     }

@@ -90,7 +90,7 @@ pub(super) fn add(host: &Host, profile: &Profile, label: &str, wishes: &mut Vec<
         for ask in asks.iter().filter(|ask| !(is_barred && is_scheduling(ask))) {
             let value = cpus.as_ref().filter(|_| ask.field == AFFINITY).map(|cpus| &cpus[at]);
             let value = value.unwrap_or(&ask.value).clone();
-            wishes.push(Wish::new(&ask.key, &shown, Slot::new(&target, ask.field), value));
+            wishes.push(Wish::new(&*ask.key, &*shown, Slot::new(&*target, ask.field), value));
         }
     }
 }

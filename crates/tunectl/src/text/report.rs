@@ -150,10 +150,9 @@ fn note(setting: &Setting) -> String {
 
 fn values(parts: &[&Setting]) -> String {
     let column = |pick: fn(&Setting) -> &Value| {
-        let mut values: Vec<_> = parts.iter().map(|setting| value(pick(setting))).collect();
-        if values.iter().all(|value| *value == values[0]) {
-            values.truncate(1);
-        }
+        let is_shared = parts.iter().all(|setting| pick(setting) == pick(parts[0]));
+        let shown = if is_shared { &parts[..1] } else { parts };
+        let values: Vec<_> = shown.iter().map(|setting| value(pick(setting))).collect();
         abridge(&values, if values.iter().any(|value| value.contains(' ')) { "; " } else { " " })
     };
     let (current, wanted) = (column(|setting| &setting.current), column(|setting| &setting.wanted));
