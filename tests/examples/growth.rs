@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use hosttune_tests::machine::Machine;
 
-const RUNS: usize = 9;
+const RUNS: usize = 31;
 const TARGET_MS: f64 = 100.0;
 /// Ten times the work may take this many times as long and still count as linear: the larger
 /// host no longer fits in the CPU's caches.

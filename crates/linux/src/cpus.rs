@@ -73,15 +73,23 @@ impl FromStr for CpuSet {
     fn from_str(text: &str) -> Result<Self, String> {
         let number =
             |digits: &str| digits.trim().parse::<u32>().ok().filter(|&cpu| cpu < Self::LIMIT);
-        let mut cpus = BTreeSet::new();
-        for part in text.split(',').filter(|part| !part.trim().is_empty()) {
+        let mut ranges = Vec::new();
+for part in text.split(',').filter(|part| !part.trim().is_empty()) {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             match (number(first), number(last)) {
-                (Some(first), Some(last)) if first <= last => cpus.extend(first..=last),
+                (Some(first), Some(last)) if first <= last => ranges.push((first, last)),
                 _ => return Err(format!("{text:?} is not a CPU list such as \"0-3,8\"")),
             }
         }
-        Ok(Self(cpus))
+        // In order and each once, from which the set is built in one go.
+        ranges.sort_unstable();
+        let mut next = 0;
+        let fresh = |(first, last): (u32, u32)| {
+            let from = first.max(next);
+            next = next.max(last + 1);
+            from..=last
+        };
+        Ok(ranges.into_iter().flat_map(fresh).collect())
     }
 }
 

@@ -1,5 +1,7 @@
 //! Text that came from outside: users' files and processes' names.
 
+use std::borrow::Cow;
+
 /// Decodes a text file however it was saved: UTF-8 or UTF-16, with or without a byte-order mark,
 /// with any line ending. Bytes that are not UTF-8 become U+FFFD.
 pub fn decode_text(bytes: &[u8]) -> String {
@@ -9,10 +11,9 @@ pub fn decode_text(bytes: &[u8]) -> String {
         )
     };
     let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => str::from_utf8(bytes)
-            .map_or_else(|_| String::from_utf8_lossy(bytes).into(), String::from),
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes).into(),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes).into(),
+        _ => str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::from),
     };
     // A last Ctrl-Z is how DOS tools end a file.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');

@@ -42,7 +42,10 @@ pub fn run(args: Args, listing: Listing, json: bool) -> Result<ExitCode> {
         true if listing == Listing::Differences => text::print_json(&report.differences()),
         _ => text::output(json, &report, |report| render(report, listing)),
     }
-    Ok(ExitCode::from(match report.verdict(args.strict) {
+    let verdict = report.verdict(args.strict);
+// The process is about to end, and freeing a large host's rows one by one shows in its time.
+std::mem::forget(report);
+Ok(ExitCode::from(match verdict {
         Verdict::Holds => 0,
         Verdict::Differs => 1,
         Verdict::NeedsReboot => 3,
