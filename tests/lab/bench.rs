@@ -167,8 +167,8 @@ fn slow_another_kernel_is_measured_and_a_killed_run_boots_back_and_resumes() {
 #[test]
 fn slow_busy_polling_is_not_charged_for_a_change_of_io() {
     let guest = Guest::start();
-    guest.put("p.toml", "sysctl.net.core.busy_poll = 1");
-    // A workload off loopback, or the setting would get no trials at all.
+    guest.put("p.toml", "sysctl.net.core = { busy_poll = 1, somaxconn = 9000 }");
+    // The command keeps busy_poll in the plan, and somaxconn gets the reference server its trials.
     guest.sh(
         "strace -fo calls -e io_uring_setup,execve --seccomp-bpf tunectl bench p.toml --pairs 2 \
         -c 1 -t 1 -d 300ms --warmup 0s --command 'echo 1' --workloads <(echo '[[workload]]')",

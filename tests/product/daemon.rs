@@ -47,6 +47,19 @@ fn it_follows_its_configuration_until_an_operator_decides() {
 }
 
 #[test]
+fn a_profile_that_comes_to_fit_is_taken_without_a_reload() {
+    sandboxed!();
+    sh("mkdir -p config/profiles").success();
+    let profile = "sysctl.net.core.somaxconn = 1234";
+    write("config/profiles/late.toml", &format!("match.arch = 's390x'\n{profile}"));
+    let _daemon = Daemon::start(&format!("{EAGER}profile = 'late'"));
+    assert_ne!(read(SOMAXCONN), "1234");
+    write("fits.toml", profile);
+    sh("mv fits.toml config/profiles/late.toml").success();
+    eventually("it is taken", || read(SOMAXCONN) == "1234");
+}
+
+#[test]
 fn with_no_match_it_changes_nothing_and_says_so() {
     sandboxed!();
     let original = read(SOMAXCONN);

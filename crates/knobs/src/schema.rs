@@ -72,7 +72,6 @@ impl Node {
         let Some(key) = self.key else { return self.table(name, definitions) };
         let mut forms = match key.path {
             "tune" => vec![json!({ "type": "object" })],
-
             _ => forms(&key.shape),
         };
         if !self.children.is_empty() {

@@ -74,7 +74,7 @@ impl FromStr for CpuSet {
         let number =
             |digits: &str| digits.trim().parse::<u32>().ok().filter(|&cpu| cpu < Self::LIMIT);
         let mut ranges = Vec::new();
-for part in text.split(',').filter(|part| !part.trim().is_empty()) {
+        for part in text.split(',').filter(|part| !part.trim().is_empty()) {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             match (number(first), number(last)) {
                 (Some(first), Some(last)) if first <= last => ranges.push((first, last)),

@@ -44,7 +44,7 @@ pub(crate) struct Arm {
     pub name: String,
     /// The settings that act at once.
     pub settings: Settings,
-    /// Nothing is written for it, so it keeps the drift that is part of how the host is.
+    /// It keeps the drift that is part of how the host is. Only a server that a trial starts is tuned.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub as_it_is: bool,
     #[serde(default, skip_serializing_if = "Boot::is_usual")]

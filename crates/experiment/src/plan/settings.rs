@@ -93,14 +93,15 @@ impl Settings {
             let used: Vec<String> = kept.variables().map(str::to_owned).collect();
             let in_use = |table: &str| used.iter().any(|key| key.starts_with(table));
             kept.0.retain(|key, _| table_selected_by(key).is_none_or(in_use));
-            let complaint = kept.unchecked("").ok().and_then(|profile| profile.complaint());
+            let complaint =
+                kept.at_once().unchecked("").ok().and_then(|profile| profile.complaint());
             if complaint.and_then(|(key, _)| kept.0.shift_remove(&key)).is_none() {
                 return kept;
             }
         }
     }
 
-    /// With the settings of `held` too, but for tables whose selector these settings replace.
+    /// With the settings of `held` that these lack, but for tables whose selector these settings replace.
     pub fn holding(mut self, held: &Self) -> Self {
         let clashes: Vec<String> = (self.differences(held).filter_map(table_selected_by))
             .filter(|table| self.keys().any(|key| key.starts_with(table)))
@@ -108,7 +109,9 @@ impl Settings {
             .collect();
         let compatible =
             held.0.iter().filter(|(key, _)| !clashes.iter().any(|table| key.starts_with(table)));
-        self.0.extend(compatible.map(|(key, value)| (key.clone(), value.clone())));
+        for (key, value) in compatible {
+            self.0.entry(key.clone()).or_insert_with(|| value.clone());
+        }
         self
     }
 

@@ -32,7 +32,16 @@ pub fn run(paths: Paths) -> Result<(), Error> {
     let alarms = Alarms::new(&paths)
         .map_err(|error| Error::Other(format!("can't watch for changes: {error}")))?;
     let (tuner, textfile) = (Tuner::live(paths), Textfile::default());
-    Keeper { tuner, config, herald, alarms, textfile, unconfigured: None }.run();
+    Keeper {
+        tuner,
+        config,
+        herald,
+        alarms,
+        textfile,
+        unconfigured: None,
+        awaits_its_profile: false,
+    }
+    .run();
     Ok(())
 }
 
@@ -42,8 +51,9 @@ struct Keeper {
     herald: Herald,
     alarms: Alarms,
     textfile: Textfile,
-    /// Why the profile of hosttune.toml was not taken.
+    /// Why the profile of hosttune.toml was not taken, while that is still to be told.
     unconfigured: Option<String>,
+    awaits_its_profile: bool,
 }
 
 impl Keeper {
@@ -59,11 +69,9 @@ impl Keeper {
             match self.alarms.wait() {
                 Alarm::Stop => return notify(NotifyState::Stopping),
                 Alarm::Check(scope) => {
-                    // The cause may have passed, such as a driver that had not bound yet.
-                    if scope == Scope::Everything && self.unconfigured.is_some() {
-                        self.configure();
+                    if self.check(scope) && scope == Scope::Everything && self.awaits_its_profile {
+                        self.configure_again();
                     }
-                    self.check(scope);
                 }
                 Alarm::Reload => {
                     match Config::load(self.tuner.paths()) {
@@ -79,10 +87,26 @@ impl Keeper {
     }
 
     fn configure(&mut self) {
+        let outcome = self.tuner.configure(&self.config);
+        // A profile with a mistake waits for a reload, lest it be taken half edited.
+        self.awaits_its_profile =
+            outcome.as_ref().is_err_and(|error| !matches!(error, Error::Profile(_)));
         self.unconfigured = None;
-        match self.tuner.configure(&self.config) {
+        match outcome {
             Ok(report) => report.iter().for_each(|report| self.herald.announce_writes(report)),
             Err(error) => self.unconfigured = Some(format!("{error}; nothing was changed")),
+        }
+    }
+
+    /// The cause may have passed, such as a driver that had not bound yet. If not, it is no news.
+    fn configure_again(&mut self) {
+        let told = self.unconfigured.take();
+        self.configure();
+        if self.awaits_its_profile {
+            self.unconfigured = told;
+            self.alarms.ignore_own_lock();
+        } else {
+            self.check(Scope::Everything);
         }
     }
 

@@ -10,14 +10,12 @@ use std::io;
 
 use engine::{Change, Knob, Obstacle, Slot, Value, Wish};
 use linux::irqbalance::{self, UNIT};
-use linux::systemd::RUNTIME_UNITS;
 use linux::{CpuSet, Host, queues};
 
 use super::port;
 use crate::{Definition, Key, Profile, Shape};
 
 const KEY: &str = "placement.ban_from_irqbalance";
-/// Programs take this folder to mean that systemd is running, so it is never created.
 const DROP_IN: &str = "/run/systemd/system/irqbalance.service.d/zz-hosttune.conf";
 /// The IRQs, once the ban is in effect. Until then, whether irqbalance was running.
 const RECEIPT: &str = "/run/systemd/system/irqbalance.service.d/hosttune-banned.json";
@@ -83,7 +81,8 @@ impl Knob<Host, Profile> for Ban {
 
         let unit = host.unit(UNIT);
         let is_stray = irqbalance::pid(host).is_some() && !unit.is_active();
-        if !(is_stray || unit.is_installed() && host.files.exists(RUNTIME_UNITS)) {
+        // Writing the drop-in would create the folder by which programs tell that systemd runs.
+        if !(is_stray || unit.is_installed() && host.runs_systemd()) {
             numbers.clear();
         }
         let stray = || {
@@ -198,7 +197,7 @@ fn last_command(unit: &str) -> Option<String> {
 
 fn survey(host: &Host) {
     irqbalance::pid(host);
-    host.files.exists(RUNTIME_UNITS);
+    host.runs_systemd();
     host.files.exists(DROP_IN);
 }
 

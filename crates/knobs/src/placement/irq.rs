@@ -201,7 +201,6 @@ fn explain(host: &Host, irq: &Irq, cpus: &CpuSet, error: &io::Error) -> Obstacle
     }
 }
 
-/// Only IRQs that somebody has pinned: what irqbalance or the kernel chose is no setting.
 fn survey(host: &Host) {
     drop(plan::online(host, &host.topology().online()));
     for link in host.links().unwrap_or_default().physical() {
@@ -210,6 +209,7 @@ fn survey(host: &Host) {
     }
 }
 
+/// Only IRQs that somebody has pinned: what irqbalance or the kernel chose is no setting.
 fn capture(host: &Host) -> Vec<(String, Value)> {
     let everywhere = host.topology().online();
     let is_balanced = irqbalance::pid(host).is_some();

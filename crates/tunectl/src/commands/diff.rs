@@ -43,9 +43,9 @@ pub fn run(args: Args, listing: Listing, json: bool) -> Result<ExitCode> {
         _ => text::output(json, &report, |report| render(report, listing)),
     }
     let verdict = report.verdict(args.strict);
-// The process is about to end, and freeing a large host's rows one by one shows in its time.
-std::mem::forget(report);
-Ok(ExitCode::from(match verdict {
+    // The process is about to end, and freeing a large host's rows one by one shows in its time.
+    std::mem::forget(report);
+    Ok(ExitCode::from(match verdict {
         Verdict::Holds => 0,
         Verdict::Differs => 1,
         Verdict::NeedsReboot => 3,
