@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashMapExt};
 
 use crate::journal::Bookkeeper;
 use crate::ledger::Entry;
-use crate::{Drift, Failure, Host, Job, Knob, Obstacle, Setting, SettingState, Slot, Value};
+use crate::{Drift, Failure, Host, Job, Knob, Obstacle, Setting, SettingState, Slot, Value, Wish};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -129,43 +129,53 @@ impl<'a, H: Host, P> Pass<'a, H, P> {
             }
         };
 
-        let mut wished: HashMap<Slot, usize> = HashMap::with_capacity(wishes.len());
-        let mut items: Vec<Item> = Vec::with_capacity(wishes.len());
-        for wish in wishes {
+        let allow_insecure = self.job.policy.allow_insecure;
+        let is_withheld = |wish: &Wish| wish.lowers_security && !allow_insecure;
+        let mut wished: HashMap<&Slot, &Wish> = HashMap::with_capacity(wishes.len());
+        // By position, the wishes for a slot that has one already: a refusal, or None if they agree.
+        let mut repeats: HashMap<usize, Option<Obstacle>> = HashMap::new();
+        let mut is_hidden = false;
+        for (at, wish) in wishes.iter().enumerate().filter(|(_, wish)| !is_withheld(wish)) {
+            match wish.slot.as_ref().map(|slot| (slot, *wished.entry(slot).or_insert(wish))) {
+                Some((slot, first)) if !std::ptr::eq(first, wish) => {
+                    let clash = || clash(&first.key, &knob.display(slot, &first.wanted));
+                    repeats.insert(at, (first.wanted != wish.wanted).then(clash));
+                }
+                _ => is_hidden |= matches!(wish.obstacle, Some(Obstacle::Unreadable(_))),
+            }
+        }
+        // A user who can't see what the profile selects can't tell what it has let go of either.
+        let mut items = if is_hidden { Vec::new() } else { self.released(knob, &wished) };
+        drop(wished);
+
+        items.reserve(wishes.len());
+        for (at, wish) in wishes.into_iter().enumerate() {
+            let withheld = is_withheld(&wish);
+            let obstacle = match repeats.remove(&at) {
+                Some(None) => continue,
+                Some(clash) => clash,
+                None => wish.obstacle,
+            };
             let shown = wish.slot.as_ref().map(|slot| knob.display(slot, &wish.wanted));
             let mut row =
                 Setting::new(wish.key, wish.shown, shown.unwrap_or_else(|| wish.wanted.clone()));
-            let mut slot = wish.slot;
-            if wish.lowers_security && !self.job.policy.allow_insecure {
+            if withheld {
                 row.mark(SettingState::Withheld, "it lowers security");
-                slot = None;
-            } else if let Some(first) = slot.as_ref().and_then(|slot| wished.get(slot)) {
-                let first = &items[*first];
-                if first.wish.as_ref() == Some(&wish.wanted) {
-                    continue;
-                }
-                row.block(&Obstacle::Refused(format!(
-                    "{} sets it to {}; give both the same value, or narrow a match",
-                    first.row.key, first.row.wanted
-                )));
-                slot = None;
-            } else {
-                wished.extend(slot.clone().map(|slot| (slot, items.len())));
-                if let Some(obstacle) = &wish.obstacle {
-                    row.block(obstacle);
-                    slot = None;
-                }
+            } else if let Some(obstacle) = &obstacle {
+                row.block(obstacle);
             }
+            let slot = wish.slot.filter(|_| row.state == SettingState::Ok);
             items.push(Item::new(row, slot, Some(wish.wanted)));
-        }
-
-        // A user who can't see what the profile selects can't tell what it has let go of either.
-        if !items.iter().any(|item| item.row.state == SettingState::Unreadable) {
-            items.splice(..0, self.released(knob, &wished));
         }
         for item in &mut items {
             self.compare(knob, item);
         }
         items
     }
+}
+
+fn clash(key: &str, wanted: &Value) -> Obstacle {
+    Obstacle::Refused(format!(
+        "{key} sets it to {wanted}; give both the same value, or narrow a match"
+    ))
 }

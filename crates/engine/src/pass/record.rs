@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::{Item, Mode, Pass};
 use crate::ledger::{Entry, Ledger};
-use crate::{Cause, Held, Host, Knob, Lifetime, Setting, Slot, Value};
+use crate::{Cause, Held, Host, Knob, Lifetime, Setting, Slot, Value, Wish};
 
 impl<H: Host, P> Pass<'_, H, P> {
     /// The values that this pass goes back to where the profile is silent.
@@ -100,7 +100,7 @@ impl<H: Host, P> Pass<'_, H, P> {
     pub(super) fn released(
         &mut self,
         knob: &dyn Knob<H, P>,
-        wished: &HashMap<Slot, usize>,
+        wished: &HashMap<&Slot, &Wish>,
     ) -> Vec<Item> {
         let ledger = &*self.ledger();
         let Some(page) = ledger.0.get(knob.name()) else { return Vec::new() };
@@ -113,7 +113,7 @@ impl<H: Host, P> Pass<'_, H, P> {
         };
         let mut items = Vec::new();
         let mut freed = Vec::new();
-        for (slot, entry) in page.0.iter().filter(|(slot, _)| !wished.contains_key(slot)) {
+        for (slot, entry) in page.0.iter().filter(|(slot, _)| !wished.contains_key(*slot)) {
             let waits = entry.follows.as_ref().is_some_and(still_set);
             if waits && entry.wanted.is_none() {
                 continue;

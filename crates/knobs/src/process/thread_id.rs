@@ -19,11 +19,12 @@ impl ThreadId {
     }
 
     pub fn parse(target: &str) -> Option<Self> {
-        let mut parts = target.split(['/', '@']);
+        let (pid, rest) = target.split_once('/')?;
+        let (thread, started) = rest.split_once('@')?;
         Some(Self {
-            pid: parts.next()?.parse().ok()?,
-            thread: parts.next()?.parse().ok()?,
-            started: parts.next()?.parse().ok()?,
+            pid: pid.parse().ok()?,
+            thread: thread.parse().ok()?,
+            started: started.parse().ok()?,
         })
     }
 
