@@ -164,9 +164,8 @@ impl Results {
 
     fn method(&self) -> String {
         let (plan, method) = (&self.record.plan, &self.record.plan.method);
-        let mut text = format!(
-            "Trials ran in pairs, in random order. The chance that any of the {} intervals misses the truth is at most 5%, early stopping included.",
-            plan.measured().count()
+        let mut text = String::from(
+            "Trials ran in pairs, in random order. The chance that any interval misses the truth is at most 5%, early stopping included.",
         );
         if plan.workloads.iter().any(|workload| workload.command.is_none()) {
             let from = if method.clients.is_empty() {
@@ -225,6 +224,8 @@ fn flame_graph(page: &mut String, name: &str, flame: &Flame) -> fmt::Result {
     options.deterministic = true;
     options.count_name = "counts".to_owned();
     options.min_width = 0.1;
+    // Root first, or one deep stack would push all the wide frames off the screen.
+    options.direction = flamegraph::Direction::Inverted;
     let mut svg = Vec::new();
     write!(page, "<details><summary>{}</summary>", Text(name))?;
     if flamegraph::from_lines(&mut options, flame.folded.lines(), &mut svg).is_err() {
