@@ -10,6 +10,8 @@ const INTRODUCTION: &str = r#"# Profile reference
 A profile is a TOML file, and only data: it runs no command. `tunectl check` validates one, and
 `tunectl explain KEY` prints any entry of this page.
 
+- Each example is one line of a profile: a `process` key also needs its `match`, and `unset` an
+  `include`.
 - `<label>` is a name of your choice, by which another profile overrides that table. Two labels
   that give one target different values are an error.
 - Tables merge key by key and the later value wins. Kernel arguments accumulate, and a value that

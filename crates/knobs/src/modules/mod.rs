@@ -32,7 +32,7 @@ pub(crate) static KNOB: Definition = Definition {
                     keeps it from loading. The label `netfilter` blocks that whole family.",
             risk: "Blocking is refused while the module is in use. Blocking netfilter lowers \
                    security, and no firewall or container network can start afterwards.",
-            stock: "modprobe NAME; or rmmod NAME, with `install NAME /bin/false` in /etc/modprobe.d",
+            stock: "modprobe NAME; or rmmod NAME, with 'install NAME /bin/false' in /etc/modprobe.d",
             example: "modules.tcp_bbr.state = \"loaded\"",
             ..Key::PLAIN
         },
@@ -48,7 +48,7 @@ pub(crate) static KNOB: Definition = Definition {
                     module allows that, and is otherwise `pending_reboot` while the module is loaded.",
             risk: "A value that the module rejects stops it from loading at the next boot, which \
                    for a NIC's driver cuts the host off.",
-            stock: "`options NAME OPTION=VALUE` in /etc/modprobe.d",
+            stock: "'options NAME OPTION=VALUE' in /etc/modprobe.d",
             example: "modules.ixgbevf.options.InterruptThrottleRate = 1",
             name: |parts| match parts {
                 [name] if name.chars().all(is_bare) => Ok(name.replace('-', "_")),

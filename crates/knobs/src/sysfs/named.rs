@@ -71,7 +71,7 @@ pub(super) const IDLE_LATENCY: Key = Key {
     about: "Keeps every online CPU out of the idle states that take longer than this to leave. \
             0 makes it poll. No process has to stay alive for it.",
     risk: "More power and less turbo headroom. A polling thread slows its sibling.",
-    stock: "echo N > /sys/devices/system/cpu/cpu0/power/pm_qos_resume_latency_us, where `n/a` \
+    stock: "echo N > /sys/devices/system/cpu/cpu0/power/pm_qos_resume_latency_us, where n/a \
             stands for 0, and 0 for no limit",
     example: "cpu.idle_latency_us = 10",
     ..Key::PLAIN
