@@ -7,9 +7,9 @@ use std::io;
 use std::rc::Rc;
 
 use hosttune::{SettingState, Verdict};
-use hosttune_tests::{Fixture, forward_files};
-use linux::Host;
+use hosttune_tests::Fixture;
 use linux::files::{Files, MemoryFiles};
+use linux::{Host, forward_files};
 
 const FORWARD: &str = "/proc/sys/net/ipv4/ip_forward";
 const ALL: &str = "/proc/sys/net/ipv4/conf/all/forwarding";

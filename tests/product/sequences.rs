@@ -8,10 +8,10 @@ use std::rc::Rc;
 
 use hosttune::{Options, Verdict};
 use hosttune_tests::ena::{Ena, Variant};
-use hosttune_tests::{Fixture, choice, forward_files, memory};
-use linux::CpuSet;
+use hosttune_tests::{Fixture, choice, memory};
 use linux::files::Files;
 use linux::net::Group;
+use linux::{CpuSet, forward_files};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

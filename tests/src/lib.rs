@@ -4,7 +4,6 @@ pub mod daemon;
 pub mod ena;
 pub mod examples;
 mod fixture;
-mod forward;
 mod generated;
 pub mod lab;
 pub mod machine;

@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use hosttune_tests::machine::Machine;
-use hosttune_tests::{Fixture, choice, forward_files};
+use hosttune_tests::{Fixture, choice};
 use linux::files::Files;
+use linux::forward_files;
 
 struct Counted(Rc<dyn Files>, Cell<usize>);
 

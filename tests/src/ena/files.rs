@@ -2,12 +2,11 @@
 
 use std::io;
 
-use linux::CpuSet;
 use linux::files::Files;
+use linux::{CpuSet, forward_files};
 use nix::errno::Errno;
 
 use super::Ena;
-use crate::forward_files;
 
 impl Files for Ena {
     fn set(&self, path: &str, text: &str) -> io::Result<()> {

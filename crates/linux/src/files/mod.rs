@@ -1,5 +1,6 @@
 //! A host's files: kernel attributes, and ordinary files that must survive a power cut.
 
+mod forward;
 mod image;
 mod memory;
 pub(crate) mod network;

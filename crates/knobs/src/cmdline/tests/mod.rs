@@ -15,8 +15,8 @@ use std::io;
 use std::rc::Rc;
 
 use engine::{Drift, Job, Journal, Policy, Setting, SettingState, Store};
-use linux::Host;
 use linux::files::{Files, MemoryFiles};
+use linux::{Host, forward_files};
 use tempfile::TempDir;
 
 use crate::{Linux, Profile};
@@ -45,21 +45,8 @@ impl Disk {
 }
 
 impl Files for Disk {
-    fn bytes(&self, path: &str) -> io::Result<Vec<u8>> {
-        self.memory.bytes(path)
-    }
-    fn list(&self, path: &str) -> io::Result<Vec<String>> {
-        self.memory.list(path)
-    }
-    fn link(&self, path: &str) -> io::Result<String> {
-        self.memory.link(path)
-    }
-    fn exists(&self, path: &str) -> bool {
-        self.memory.exists(path)
-    }
-    fn mode(&self, path: &str) -> io::Result<u32> {
-        self.memory.mode(path)
-    }
+    forward_files!(|this| this.memory => bytes list link exists mode);
+
     fn set(&self, path: &str, text: &str) -> io::Result<()> {
         self.write(path)?.set(path, text)
     }
