@@ -162,6 +162,7 @@ fn slow_one_command_builds_every_package_with_static_binaries() {
             esac
             for program in tree/*/bin/{hosttune,tunectl}; do
                 [[ $(readelf -ld $program) != *@(INTERP|NEEDED)* ]]
+                [[ $(readelf -S $program) != *.symtab* ]]
                 echo ${file##*.} $label $(readelf -h $program | sed -n 's/ *Machine:.* //p')
             done
             rm -r tree
