@@ -3,6 +3,8 @@
 mod buffers;
 mod epoll;
 mod open;
+#[cfg(test)]
+mod tests;
 mod uring;
 
 use std::io;

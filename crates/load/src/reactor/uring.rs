@@ -33,6 +33,8 @@ struct Slot {
     generation: u32,
     connecting: bool,
     receiving: bool,
+    /// The latest receive has brought data.
+    fed: bool,
     paused: bool,
     /// With a limit, each receive is asked for on its own, since a multishot one takes all there is.
     read_limit: Option<usize>,
@@ -57,6 +59,9 @@ pub(super) struct Uring {
     /// Sockets that need a receive. It starts at the next wait, when it is known whether their
     /// reading has been stopped or limited.
     to_receive: VecDeque<usize>,
+    /// Sockets whose receive got no buffer at all. They go before `to_receive`, in the order in
+    /// which they failed, so that busier sockets can't keep the buffers from them.
+    starved: VecDeque<usize>,
     /// The buffers of closed sockets, kept until their sends have completed.
     orphans: Vec<(u64, Vec<u8>)>,
     in_progress: usize,
@@ -82,6 +87,7 @@ impl Uring {
             slots: Vec::new(),
             watched: Vec::new(),
             to_receive: VecDeque::new(),
+            starved: VecDeque::new(),
             orphans: Vec::new(),
             in_progress: 0,
             wait_flags: if no_iowait { EnterFlags::NO_IOWAIT } else { EnterFlags::empty() },
@@ -119,7 +125,7 @@ impl Uring {
         let slot = &mut self.slots[token];
         let is_open = slot.socket.is_some() && !slot.connecting;
         if is_open && !slot.receiving && (!slot.paused || slot.write_error.is_some()) {
-            slot.receiving = true;
+            (slot.receiving, slot.fed) = (true, false);
             let receive = match slot.read_limit {
                 None => opcode::RecvMulti::new(slot.fd(), buffers::GROUP).build(),
                 Some(most) => {
@@ -187,18 +193,19 @@ impl Uring {
         result: Result<usize, Errno>,
         last: bool,
     ) -> Option<Event> {
-        self.slots[token].receiving = !last;
+        let slot = &mut self.slots[token];
+        slot.receiving = !last;
+        slot.fed |= result.is_ok();
         match result {
             Ok(1..) | Err(Errno::ENOBUFS | Errno::ECANCELED) => {
                 match result {
                     _ if !last => {}
-                    // It goes first next time, so that busier sockets can't starve it of buffers.
-                    Err(Errno::ENOBUFS) => self.to_receive.push_front(token),
+                    Err(Errno::ENOBUFS) if !slot.fed => self.starved.push_back(token),
                     _ => self.to_receive.push_back(token),
                 }
                 result.ok().map(|length| Event::Data(token, length))
             }
-            Ok(0) | Err(_) => Some(end_event(token, result.err(), self.slots[token].write_error)),
+            Ok(0) | Err(_) => Some(end_event(token, result.err(), slot.write_error)),
         }
     }
 
@@ -310,13 +317,17 @@ impl Reactor for Uring {
     }
 
     fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        while let Some(token) = self.to_receive.pop_front() {
+        // Receives beyond the number of buffers would only fail, and be started again at every wait.
+        for _ in 0..buffers::COUNT {
+            let next = self.starved.pop_front().or_else(|| self.to_receive.pop_front());
+            let Some(token) = next else { break };
             self.start_receive(token);
         }
         if let Some(errno) = self.broken {
             return Err(errno.into());
         }
-        let timeout = Timespec::from(timeout);
+        let all_started = self.starved.is_empty() && self.to_receive.is_empty();
+        let timeout = Timespec::from(if all_started { timeout } else { Duration::ZERO });
         let arguments = SubmitArgs::new().timespec(&timeout);
         match self.ring.submitter().submit_with_args_and_flags(1, &arguments, self.wait_flags) {
             Err(error) if !matches!(errno(&error), Errno::ETIME | Errno::EINTR | Errno::EBUSY) => {
@@ -340,6 +351,7 @@ impl Drop for Uring {
     /// Closing a ring only starts its teardown, which would keep ports bound and buffers in use.
     fn drop(&mut self) {
         self.to_receive.clear();
+        self.starved.clear();
         self.push(opcode::AsyncCancel2::new(CancelBuilder::any()).build(), CANCEL);
         let deadline = Instant::now() + Duration::from_secs(5);
         while self.in_progress > 0
