@@ -10,7 +10,7 @@ use io_uring::IoUring;
 use io_uring::types::BufRingEntry;
 
 pub(super) const GROUP: u16 = 0;
-pub(super) const COUNT: usize = 256;
+const COUNT: usize = 256;
 pub(super) const SIZE: usize = 16 * 1024;
 /// Not a power of two, or the start of every buffer would compete for the same cache sets.
 const STRIDE: usize = SIZE + 256;

@@ -1,31 +1,58 @@
+//! Each busy socket gets its turn. Turns are counted in reads, so a slow machine changes nothing.
+
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use super::*;
 
-/// More sockets have input than io_uring has buffers for, and none of them ever runs dry.
+/// `Auto` is io_uring wherever that is allowed.
+const INTERFACES: [Io; 2] = [Io::Epoll, Io::Auto];
+/// A socket is read a byte at a time, so this much never runs dry.
+const INPUT: &[u8] = &[0; 100];
+
+/// Attaches a new socket, and gives its peer.
+fn attach(reactor: &mut dyn Reactor, token: usize) -> UnixStream {
+    let (ours, peer) = UnixStream::pair().unwrap();
+    ours.set_nonblocking(true).unwrap();
+    reactor.attach(token, ours.into(), false).unwrap();
+    reactor.limit_reads(token, Some(1));
+    peer
+}
+
+/// Reads until one socket has had 12 turns, by when each must have had 4.
+#[track_caller]
+fn assert_fair(reactor: &mut dyn Reactor, sockets: usize) {
+    let (mut turns, mut buffer) = (vec![0; sockets], vec![0; READ_SIZE]);
+    while turns.iter().all(|&count| count < 12) {
+        reactor.wait(Duration::from_secs(1)).unwrap();
+        while let Some(event) = reactor.next(&mut buffer) {
+            let Event::Data(token, 1) = event else { panic!("{event:?} with {}", reactor.kind()) };
+            turns[token] += 1;
+        }
+    }
+    let behind = turns.iter().filter(|&&count| count < 4).count();
+    assert_eq!(behind, 0, "sockets fell behind with {}", reactor.kind());
+}
+
 #[test]
-fn every_busy_socket_gets_its_turn() {
-    const SOCKETS: usize = 700;
-    // `Auto` is io_uring wherever that is allowed.
-    for io in [Io::Epoll, Io::Auto] {
+fn more_busy_sockets_than_buffers_take_turns() {
+    crate::files::raise_limit(4096).unwrap();
+    for io in INTERFACES {
         let mut reactor = open(io).unwrap();
-        for token in 0..SOCKETS {
-            let (ours, mut peer) = UnixStream::pair().unwrap();
-            peer.write_all(&[0; 100]).unwrap();
-            ours.set_nonblocking(true).unwrap();
-            reactor.attach(token, ours.into(), false).unwrap();
-            reactor.limit_reads(token, Some(1));
-        }
-        let (mut reads, mut buffer) = ([0; SOCKETS], vec![0; READ_SIZE]);
-        while reads.iter().all(|&count| count < 10) {
-            reactor.wait(Duration::from_secs(1)).unwrap();
-            while let Some(event) = reactor.next(&mut buffer) {
-                let Event::Data(token, 1) = event else { panic!("{event:?} with {io}") };
-                reads[token] += 1;
-            }
-        }
-        let behind = reads.iter().filter(|&&count| count < 5).count();
-        assert_eq!(behind, 0, "sockets fell behind with {}", reactor.kind());
+        (0..700).for_each(|token| attach(&mut *reactor, token).write_all(INPUT).unwrap());
+        assert_fair(&mut *reactor, 700);
+    }
+}
+
+#[test]
+fn idle_sockets_that_wake_together_take_turns_with_busy_ones() {
+    crate::files::raise_limit(4096).unwrap();
+    for io in INTERFACES {
+        let mut reactor = open(io).unwrap();
+        let idle: Vec<_> = (0..700).map(|token| attach(&mut *reactor, token)).collect();
+        (0..100).for_each(|_| reactor.wait(Duration::ZERO).unwrap());
+        (700..900).for_each(|token| attach(&mut *reactor, token).write_all(INPUT).unwrap());
+        idle.iter().for_each(|mut peer| peer.write_all(INPUT).unwrap());
+        assert_fair(&mut *reactor, 900);
     }
 }

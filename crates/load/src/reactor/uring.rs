@@ -22,6 +22,11 @@ const CONNECT: u64 = 2;
 const WATCH: u64 = 3;
 const CANCEL: u64 = 4;
 
+/// A receive that finds data completes at once. Of those that had to wait for data, Linux 6.13 and
+/// later complete only 20 in a pass, so starting many more would let busy sockets overtake them.
+/// The number must also stay below that of the buffers, or the extra receives would only fail.
+const RECEIVES_PER_WAIT: usize = 32;
+
 fn tag(generation: u32, token: usize, operation: u64) -> u64 {
     u64::from(generation) << 32 | (token as u64) << 3 | operation
 }
@@ -317,8 +322,7 @@ impl Reactor for Uring {
     }
 
     fn wait(&mut self, timeout: Duration) -> io::Result<()> {
-        // Receives beyond the number of buffers would only fail, and be started again at every wait.
-        for _ in 0..buffers::COUNT {
+        for _ in 0..RECEIVES_PER_WAIT {
             let next = self.starved.pop_front().or_else(|| self.to_receive.pop_front());
             let Some(token) = next else { break };
             self.start_receive(token);
