@@ -61,8 +61,8 @@ pub(super) struct Uring {
     buffers: ManuallyDrop<Buffers>,
     slots: Vec<Slot>,
     watched: Vec<RawFd>,
-    /// Sockets that need a receive. It starts at the next wait, when it is known whether their
-    /// reading has been stopped or limited.
+    /// Sockets that need a receive. They are started in turn during waits, when it is known whether
+    /// their reading has been stopped or limited.
     to_receive: VecDeque<usize>,
     /// Sockets whose receive got no buffer at all. They go before `to_receive`, in the order in
     /// which they failed, so that busier sockets can't keep the buffers from them.
