@@ -83,12 +83,13 @@ fn clients_keep_one_load_running_too() {
 fn a_server_that_dies_in_a_window_counts_against_that_side() {
     sandboxed!();
     prepare();
-    let server = format!("until grep -qx 64 {TTL}; do sleep 0.005; done; exit 1");
-    write("server", &format!("touch up; trap 'rm up' EXIT; trap exit TERM; {server}"));
+    write("server", &format!("until grep -qx 64 {TTL}; do sleep 0.005; done; exit 1"));
     write(TTL, "99");
     // The profile lowers the TTL, which is a gain, and then the server dies.
     write("fast.toml", "sysctl.net.ipv4.ip_default_ttl = 64");
-    let results = bench("fast.toml --budget 10s --server 'sh server' --ready 'test -e up'");
+    // A lock shows that the server is up, since the kernel drops it however the server ends.
+    let server = "--server 'flock up sh server' --ready '! flock -n up true'";
+    let results = bench(&format!("fast.toml --budget 10s {server}"));
     assert_ne!(results["verdict"], "better");
     assert!(results["warnings"].to_string().contains("the server: it ended"), "{results}");
 }
