@@ -1,4 +1,4 @@
-//! Each busy socket gets its turn. Turns are counted in reads, so a slow machine changes nothing.
+//! Each busy socket gets its turn. Turns are counted, not timed, so a slow machine changes nothing.
 
 use std::io::Write;
 use std::os::unix::net::UnixStream;
@@ -54,5 +54,33 @@ fn idle_sockets_that_wake_together_take_turns_with_busy_ones() {
         (700..900).for_each(|token| attach(&mut *reactor, token).write_all(INPUT).unwrap());
         idle.iter().for_each(|mut peer| peer.write_all(INPUT).unwrap());
         assert_fair(&mut *reactor, 900);
+    }
+}
+
+/// Without a limit, one receive takes a buffer for every 16 KiB that waits in its socket, so a few
+/// full sockets use up all the buffers.
+#[test]
+fn full_sockets_that_are_read_without_a_limit_take_turns() {
+    const MOST: usize = 4 << 20;
+    crate::files::raise_limit(4096).unwrap();
+    for io in INTERFACES {
+        let (mut reactor, mut buffer) = (open(io).unwrap(), vec![0; READ_SIZE]);
+        let peers: Vec<_> = (0..200).map(|token| attach(&mut *reactor, token)).collect();
+        for (token, peer) in peers.iter().enumerate() {
+            reactor.limit_reads(token, None);
+            peer.set_nonblocking(true).unwrap();
+            socket2::SockRef::from(peer).set_send_buffer_size(100_000).unwrap();
+        }
+        let mut received = vec![0; peers.len()];
+        while received.iter().all(|&bytes| bytes < MOST) {
+            peers.iter().for_each(|mut peer| while peer.write(&buffer).is_ok() {});
+            reactor.wait(Duration::from_secs(1)).unwrap();
+            while let Some(event) = reactor.next(&mut buffer) {
+                let Event::Data(token, bytes) = event else { panic!("{event:?} with {io}") };
+                received[token] += bytes;
+            }
+        }
+        let behind = received.iter().filter(|&&bytes| bytes < MOST / 2).count();
+        assert_eq!(behind, 0, "sockets fell behind with {}", reactor.kind());
     }
 }
