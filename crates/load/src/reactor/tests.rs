@@ -19,18 +19,28 @@ fn attach(reactor: &mut dyn Reactor, token: usize) -> UnixStream {
     peer
 }
 
-/// Reads until one socket has had 12 turns, by when each must have had 4.
+/// Reads until one socket has given `most` bytes, by when each must have given `least`. Each read
+/// must be within `limit`. `refill` runs before each wait.
 #[track_caller]
-fn assert_fair(reactor: &mut dyn Reactor, sockets: usize) {
-    let (mut turns, mut buffer) = (vec![0; sockets], vec![0; READ_SIZE]);
-    while turns.iter().all(|&count| count < 12) {
+fn assert_fair(
+    reactor: &mut dyn Reactor,
+    sockets: usize,
+    limit: usize,
+    (least, most): (usize, usize),
+    refill: impl Fn(),
+) {
+    let (mut received, mut buffer) = (vec![0; sockets], vec![0; READ_SIZE]);
+    while received.iter().all(|&bytes| bytes < most) {
+        refill();
         reactor.wait(Duration::from_secs(1)).unwrap();
         while let Some(event) = reactor.next(&mut buffer) {
-            let Event::Data(token, 1) = event else { panic!("{event:?} with {}", reactor.kind()) };
-            turns[token] += 1;
+            match event {
+                Event::Data(token, bytes @ 1..) if bytes <= limit => received[token] += bytes,
+                _ => panic!("{event:?} with {}", reactor.kind()),
+            }
         }
     }
-    let behind = turns.iter().filter(|&&count| count < 4).count();
+    let behind = received.iter().filter(|&&bytes| bytes < least).count();
     assert_eq!(behind, 0, "sockets fell behind with {}", reactor.kind());
 }
 
@@ -40,7 +50,7 @@ fn more_busy_sockets_than_buffers_take_turns() {
     for io in INTERFACES {
         let mut reactor = open(io).unwrap();
         (0..700).for_each(|token| attach(&mut *reactor, token).write_all(INPUT).unwrap());
-        assert_fair(&mut *reactor, 700);
+        assert_fair(&mut *reactor, 700, 1, (5, 10), || ());
     }
 }
 
@@ -53,7 +63,7 @@ fn idle_sockets_that_wake_together_take_turns_with_busy_ones() {
         (0..100).for_each(|_| reactor.wait(Duration::ZERO).unwrap());
         (700..900).for_each(|token| attach(&mut *reactor, token).write_all(INPUT).unwrap());
         idle.iter().for_each(|mut peer| peer.write_all(INPUT).unwrap());
-        assert_fair(&mut *reactor, 900);
+        assert_fair(&mut *reactor, 900, 1, (4, 12), || ());
     }
 }
 
@@ -61,26 +71,17 @@ fn idle_sockets_that_wake_together_take_turns_with_busy_ones() {
 /// full sockets use up all the buffers.
 #[test]
 fn full_sockets_that_are_read_without_a_limit_take_turns() {
-    const MOST: usize = 4 << 20;
+    let input = vec![0; READ_SIZE];
     crate::files::raise_limit(4096).unwrap();
     for io in INTERFACES {
-        let (mut reactor, mut buffer) = (open(io).unwrap(), vec![0; READ_SIZE]);
+        let mut reactor = open(io).unwrap();
         let peers: Vec<_> = (0..200).map(|token| attach(&mut *reactor, token)).collect();
         for (token, peer) in peers.iter().enumerate() {
             reactor.limit_reads(token, None);
             peer.set_nonblocking(true).unwrap();
             socket2::SockRef::from(peer).set_send_buffer_size(100_000).unwrap();
         }
-        let mut received = vec![0; peers.len()];
-        while received.iter().all(|&bytes| bytes < MOST) {
-            peers.iter().for_each(|mut peer| while peer.write(&buffer).is_ok() {});
-            reactor.wait(Duration::from_secs(1)).unwrap();
-            while let Some(event) = reactor.next(&mut buffer) {
-                let Event::Data(token, bytes) = event else { panic!("{event:?} with {io}") };
-                received[token] += bytes;
-            }
-        }
-        let behind = received.iter().filter(|&&bytes| bytes < MOST / 2).count();
-        assert_eq!(behind, 0, "sockets fell behind with {}", reactor.kind());
+        let refill = || peers.iter().for_each(|mut peer| while peer.write(&input).is_ok() {});
+        assert_fair(&mut *reactor, 200, READ_SIZE, (2 << 20, 4 << 20), refill);
     }
 }
