@@ -37,6 +37,7 @@ fn queues_are_placed_repaired_and_put_back() {
     let guest = Guest::start();
     guest.sh("systemctl stop irqbalance
         echo 1,3 >/proc/irq/*/eth0-rx-1/../smp_affinity_list
+        echo 2 >/proc/irq/*/eth1/../smp_affinity_list
         cd /sys/class/net/eth1/queues
         echo 6 >tx-3/xps_cpus; echo 9 >rx-3/rps_cpus; echo 64 >rx-3/rps_flow_cnt
         echo 77 >tx-3/byte_queue_limits/limit_min");
@@ -73,6 +74,33 @@ fn queues_are_placed_repaired_and_put_back() {
     assert_eq!(affinities(&guest, "eth0-?x-?"), "0 2 0 2");
     assert_eq!(queue_files(&guest, "eth0/queues/*/xps_cpus"), "3 c");
     guest.sh("tunectl rollback");
+    before.assert_same(&guest.dump());
+}
+
+/// At a channel change, igb frees the link's own IRQ along with those of the queues.
+#[test]
+fn a_links_own_irq_keeps_its_cpus_under_a_new_number() {
+    const FEWER: &str = "[nic.main]\nmatch.driver = 'igb'\nchannels.combined = 2";
+    const CONFINED: &str = "placement = { reserved_cpus = '3', confine_irqs = true }";
+    let guest = Guest::start();
+    guest.sh("systemctl stop irqbalance
+        echo 1 >/proc/irq/*/eth0/../smp_affinity_list; echo 2-3 >/proc/irq/*/eth1/../smp_affinity_list");
+    let (before, number) = (guest.dump(), || guest.sh("echo /proc/irq/*/eth1"));
+    let cpus = || affinities(&guest, "{eth0,eth1}");
+
+    let first = number();
+    apply(&guest, FEWER);
+    assert_ne!(number(), first);
+    assert_eq!(cpus(), "1 2-3");
+    guest.sh("tunectl rollback");
+    before.assert_same(&guest.dump());
+
+    apply(&guest, CONFINED);
+    assert_eq!(cpus(), "1 2");
+    apply(&guest, &format!("{CONFINED}\n{FEWER}"));
+    assert!(!cpus().contains('3'), "{}", cpus());
+    // The original is kept while the link is down and the IRQ has no handler.
+    guest.sh("ip link set eth1 down; tunectl apply; ip link set eth1 up; tunectl rollback");
     before.assert_same(&guest.dump());
 }
 

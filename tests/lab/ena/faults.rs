@@ -76,6 +76,9 @@ fn a_link_that_is_down_is_waited_for_and_never_harmed(kernel: Kernel) {
 #[test]
 fn wide_headers_halve_the_transmit_ring_and_rollback_restores_it() {
     let guest = quiet_guest(Kernel::Linux6_12);
+    // A change of header length frees the management IRQ too, which a dump leaves out.
+    let management = "/proc/irq/*/ena-mgmnt@pci:$(basename $(readlink /sys/class/net/eth0/device))";
+    guest.sh(&format!("echo 2 >{management}/../smp_affinity_list"));
     let before = guest.dump();
     let device = || {
         let state = guest.device(0, "state");
@@ -93,6 +96,7 @@ fn wide_headers_halve_the_transmit_ring_and_rollback_restores_it() {
     ] {
         apply(&guest, &format!("rings = {{ {rings} }}"));
         assert_eq!(device(), expected, "{rings}");
+        assert_eq!(guest.sh(&format!("cat {management}/../smp_affinity_list")), "2", "{rings}");
         guest.sh("tunectl diff --strict");
     }
     guest.sh("ip link set eth0 down; tunectl rollback; ip link set eth0 up; tunectl rollback");

@@ -314,6 +314,34 @@ fn what_a_channel_change_takes_comes_back_with_the_channels() {
 }
 
 #[test]
+fn an_irq_of_no_known_queue_comes_back_with_the_channels_too() {
+    let (ena, fixture) = named(&format!("ens5,{},ens5-tx-0", family("ens5-Tx-Rx-#", 0..4)));
+    let left_over = ena.vectors("ens5")[5];
+    ena.move_irq(left_over, &CpuSet::from_iter([7]));
+    fixture.apply("nic.main.channels.combined = 2");
+    // Another driver than ENA's may give it a place among the two queues.
+    ena.move_irq(left_over, &CpuSet::from_iter([1]));
+    fixture.apply("nic.main.channels.combined = 2");
+    assert_eq!(ena.files.line(&affinity_path(left_over)).unwrap(), "1");
+    fixture.rollback();
+    assert_eq!(ena.files.line(&affinity_path(left_over)).unwrap(), "7");
+}
+
+#[test]
+fn a_confined_management_irq_keeps_its_original_through_a_device_reset() {
+    const CONFINED: &str = "placement = { reserved_cpus = '4-7', confine_irqs = true }";
+    let (ena, fixture) = four_queues(Variant::Amazon, 8);
+    let cpus = || ena.files.line(&affinity_path(ena.vectors("ens5")[0])).unwrap();
+    ena.move_irq(ena.vectors("ens5")[0], &CpuSet::from_iter([7]));
+    fixture.apply(CONFINED);
+    ena.reset_device("ens5");
+    fixture.apply(CONFINED);
+    assert_eq!(cpus(), "0-3");
+    fixture.rollback();
+    assert_eq!(cpus(), "7");
+}
+
+#[test]
 fn an_irq_that_two_ports_share_is_placed_by_the_first() {
     let (ena, fixture) = four_queues(Variant::Amazon, 8);
     ena.attach("ens6", 4);
@@ -323,4 +351,23 @@ fn an_irq_that_two_ports_share_is_placed_by_the_first() {
     }
     assert_eq!(count(&fixture.apply(PER_CPU), Unsupported), 4);
     assert_eq!(affinities(&ena, "ens5"), "0 1 2 3");
+}
+
+#[test]
+fn a_reset_of_one_port_leaves_the_queues_of_the_other_to_the_profile() {
+    let (ena, fixture) = four_queues(Variant::Amazon, 8);
+    ena.attach("ens6", 4);
+    for irq in ena.vectors("ens6") {
+        put(&ena, &format!("/sys/class/net/ens5/device/msi_irqs/{irq}"), "msix");
+    }
+    // The stand-in would free the second port's IRQs as it reset the first, if they had ENA's names.
+    for (queue, &irq) in ena.vectors("ens6")[1..].iter().enumerate() {
+        name_irq(&ena, irq, &format!("ens6-rx-{queue}"));
+    }
+    put(&ena, "/sys/class/net/ens5/device/net/ens6/ifindex", "3");
+    fixture.apply(
+        "[nic.first]\nmatch.name = 'ens5'\nrings.rx = 2048
+        [nic.second]\nmatch.name = 'ens6'\nirq = [4, 5, 6, 7]",
+    );
+    assert_eq!((ena.resets(), affinities(&ena, "ens6")), (1, "4 5 6 7".to_owned()));
 }

@@ -122,8 +122,11 @@ impl Ena {
     }
 
     pub(super) fn free_irqs(&self, name: &str) {
-        for irq in self.vectors(name).into_iter().skip(1) {
-            self.name_irq(irq, String::new());
+        for irq in self.vectors(name) {
+            let handler = self.files.line(&format!("/sys/kernel/irq/{irq}/actions"));
+            if handler.is_ok_and(|handler| handler.contains("-Tx-Rx-")) {
+                self.name_irq(irq, String::new());
+            }
         }
     }
 

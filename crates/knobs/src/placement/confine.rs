@@ -1,15 +1,14 @@
 //! Keeps the kernel's workqueues, and the IRQs of devices other than NICs, off the CPUs that are
 //! reserved or isolated.
 
-use std::collections::HashSet;
-use std::io::ErrorKind;
-
-use engine::{Desired, Goal, Knob, KnobError, Resolved, SlotId, StoredSlot, Target, Value};
-use linux::{CpuSet, Host, irqbalance, queues};
+use engine::{Desired, Goal, Knob, KnobError, Resolved, SideEffect, Target, Value};
+use linux::{CpuSet, Host, irqbalance};
 use nix::errno::Errno;
 
 use super::cpu_list::CpuList;
+use super::other_irq::{self, OtherIrq, movable};
 use super::{ban, plan};
+use crate::system::Effect;
 use crate::{Definition, Key, Linux, Profile, Shape};
 
 pub(crate) const WORKQUEUES: &str = "placement.confine_workqueues";
@@ -38,7 +37,7 @@ pub(crate) static KNOB: Definition = Definition {
             ..Key::PLAIN
         },
     ],
-    survey: |host| movable(host).iter().for_each(|irq| drop(irq.affinity(host))),
+    survey: |host| movable(host).values().for_each(|irq| drop(irq.affinity(host))),
     ..Definition::of(&OtherIrqs)
 };
 
@@ -68,61 +67,10 @@ pub(crate) fn housekeeping(
     })
 }
 
-/// The kernel hands numbers out again, so the handler's name is part of the slot.
-struct Irq {
-    number: u32,
-    name: String,
-}
-
-impl SlotId<Linux> for Irq {
-    fn to_stored(&self) -> StoredSlot {
-        StoredSlot::new(self.number, self.name.clone())
-    }
-
-    fn from_stored(stored: &StoredSlot) -> Option<Self> {
-        Some(Self { number: stored.target.parse().ok()?, name: stored.field.clone() })
-    }
-}
-
-impl Irq {
-    fn path(&self) -> String {
-        format!("/proc/irq/{}/smp_affinity_list", self.number)
-    }
-
-    fn affinity(&self, host: &Host) -> Result<CpuSet, KnobError> {
-        match host.files.line(&self.path()) {
-            Ok(text) if queues::handler(host, self.number) == self.name => {
-                text.parse().map_err(KnobError::Refused)
-            }
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                Err(KnobError::reading(self.path(), &error))
-            }
-            _ => Err(KnobError::Gone("its driver has freed it".to_owned())),
-        }
-    }
-}
-
-/// Those that have a handler, less the queues of NICs and those that are known not to move.
-fn movable(host: &Host) -> Vec<Irq> {
-    let mut of_queues = HashSet::new();
-    for link in host.links().unwrap_or_default().physical() {
-        let irqs = queues::irqs(host, link);
-        of_queues.extend(irqs.live().map(|irq| irq.number).chain(irqs.spare.iter().copied()));
-    }
-    let names = host.files.list("/proc/irq").unwrap_or_default();
-    let mut numbers: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();
-    numbers.sort_unstable();
-    let irqs = numbers.into_iter().filter(|number| !of_queues.contains(number));
-    irqs.map(|number| Irq { number, name: queues::handler(host, number) })
-        .filter(|irq| !irq.name.is_empty())
-        .filter(|irq| host.files.mode(&irq.path()).is_ok_and(|mode| mode & 0o200 != 0))
-        .collect()
-}
-
 struct OtherIrqs;
 
 impl Knob<Linux> for OtherIrqs {
-    type Slot = Irq;
+    type Slot = OtherIrq;
     /// The CPUs that it must stay within.
     type Wanted = CpuList;
     type State = CpuList;
@@ -131,31 +79,31 @@ impl Knob<Linux> for OtherIrqs {
         "other_irqs"
     }
 
-    fn resolve(&self, host: &Host, profile: &Profile) -> Resolved<Irq, CpuList> {
+    fn resolve(&self, host: &Host, profile: &Profile) -> Resolved<OtherIrq, CpuList> {
         Ok(match housekeeping(host, profile, IRQS) {
             None => Vec::new(),
             Some(Err(why)) => vec![Desired::blocked(IRQS, "", Value::Bool(true), why)],
             Some(Ok(cpus)) => {
-                let desired = |irq: Irq| {
-                    Desired::new(IRQS, Target::part_of("IRQ", irq.number), irq, CpuList::of(&cpus))
+                let desired = |(number, irq): (u32, OtherIrq)| {
+                    Desired::new(IRQS, Target::part_of("IRQ", number), irq, CpuList::of(&cpus))
                 };
                 movable(host).into_iter().map(desired).collect()
             }
         })
     }
 
-    fn read(&self, host: &Host, irq: &Irq) -> Result<CpuList, KnobError> {
+    fn read(&self, host: &Host, irq: &OtherIrq) -> Result<CpuList, KnobError> {
         Ok(CpuList::of(&irq.affinity(host)?))
     }
 
-    fn holds(&self, _: &Irq, goal: &Goal<CpuList>, current: &CpuList) -> bool {
+    fn holds(&self, _: &OtherIrq, goal: &Goal<CpuList>, current: &CpuList) -> bool {
         match goal {
             Goal::Set(allowed) => current.to_set().without(&allowed.to_set()).is_empty(),
             Goal::Restore(original) => original == current,
         }
     }
 
-    fn write(&self, host: &Host, changes: &[(Irq, Goal<CpuList>)]) -> Result<(), KnobError> {
+    fn write(&self, host: &Host, changes: &[(OtherIrq, Goal<CpuList>)]) -> Result<(), KnobError> {
         let (irq, goal) = &changes[0];
         let mut cpus = goal.value().to_set();
         // One that was placed on purpose keeps as much of its place as it may.
@@ -163,17 +111,22 @@ impl Knob<Linux> for OtherIrqs {
         if matches!(goal, Goal::Set(_)) && !kept.is_empty() {
             cpus = kept;
         }
-        host.files.set(&irq.path(), &format!("{cpus}\n")).map_err(|error| {
+        let path = irq.path(host)?;
+        host.files.set(&path, &format!("{cpus}\n")).map_err(|error| {
             match error.raw_os_error().map(Errno::from_raw) {
                 Some(Errno::EIO | Errno::EPERM) => {
                     KnobError::Unsupported("the kernel does not let it move".to_owned())
                 }
-                _ => KnobError::writing(irq.path(), &error),
+                _ => KnobError::writing(&path, &error),
             }
         })
     }
 
-    fn rival(&self, host: &Host, profile: &Profile, _: &Irq, _: &CpuList) -> Option<String> {
+    fn side_effects(&self, host: &Host, effect: &Effect) -> Vec<SideEffect<OtherIrq>> {
+        other_irq::side_effects(host, effect)
+    }
+
+    fn rival(&self, host: &Host, profile: &Profile, _: &OtherIrq, _: &CpuList) -> Option<String> {
         let is_stopped = ban::stops_it(profile);
         irqbalance::running(host).filter(|_| !is_stopped).map(|_| "irqbalance".to_owned())
     }

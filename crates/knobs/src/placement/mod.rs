@@ -7,6 +7,7 @@ pub(crate) mod confine;
 mod cpu_list;
 pub(crate) mod irq;
 mod layout;
+mod other_irq;
 mod plan;
 mod port;
 mod queue_file;

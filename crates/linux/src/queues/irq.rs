@@ -24,7 +24,7 @@ impl Irq {
     }
 }
 
-/// One NIC's IRQs, less those for management.
+/// One NIC's IRQs.
 #[derive(Clone, Debug, Default)]
 pub struct Irqs {
     live: BTreeMap<(usize, Side), Irq>,
@@ -32,6 +32,8 @@ pub struct Irqs {
     pub spare: Vec<u32>,
     /// The names of IRQs that seem to serve a queue, though it can't be told which.
     pub unplaced: Vec<String>,
+    /// The numbers of those and of the IRQs for management, by name.
+    pub others: BTreeMap<String, u32>,
     /// The name of each vector that has a handler, those for management included.
     pub names: Vec<String>,
     /// Whether some vector has no handler, so that the driver may yet request it.
@@ -65,8 +67,13 @@ pub fn irqs(host: &Host, nic: &Link) -> Rc<Irqs> {
                 Role::Queue(queue, side) if queue < count(host, nic, side) => {
                     irqs.live.entry((queue, side)).or_insert(Irq { number, name, queue, side });
                 }
-                Role::Unplaced => irqs.unplaced.push(name),
-                Role::Other if !name.is_empty() => {}
+                Role::Unplaced => {
+                    irqs.unplaced.push(name.clone());
+                    irqs.others.entry(name).or_insert(number);
+                }
+                Role::Other if !name.is_empty() => {
+                    irqs.others.entry(name).or_insert(number);
+                }
                 _ => irqs.spare.push(number),
             }
         }
