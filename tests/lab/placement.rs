@@ -98,10 +98,20 @@ fn a_links_own_irq_keeps_its_cpus_under_a_new_number() {
     apply(&guest, CONFINED);
     assert_eq!(cpus(), "1 2");
     apply(&guest, &format!("{CONFINED}\n{FEWER}"));
-    assert!(!cpus().contains('3'), "{}", cpus());
+    assert_eq!(cpus(), "0-2 0-2");
     // The original is kept while the link is down and the IRQ has no handler.
     guest.sh("ip link set eth1 down; tunectl apply; ip link set eth1 up; tunectl rollback");
     before.assert_same(&guest.dump());
+
+    // It is also kept while the link is in another namespace, as a pod's would be.
+    apply(&guest, &format!("{CONFINED}\nnic.main = {{ match.driver = 'igb', irq = [1] }}"));
+    guest.sh("ip netns add pod; ip link set eth1 netns pod; ip -n pod link set eth1 up");
+    guest.sh("echo 3 >/proc/irq/*/eth1-rx-0/../smp_affinity_list; tunectl apply");
+    assert_eq!(affinities(&guest, "eth1{,-rx-0}"), "2 0-2");
+    guest.sh("ip -n pod link set eth1 netns 1; ip link set eth1 up; tunectl apply");
+    assert_eq!(affinities(&guest, "eth1{,-rx-0}"), "2 1");
+    guest.sh("tunectl rollback");
+    assert_eq!(cpus(), "1 2-3");
 }
 
 #[test]

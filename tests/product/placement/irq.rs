@@ -11,6 +11,7 @@ use nix::errno::Errno;
 use super::{affinities, affinity_path, count, four_queues, put, rps, xps};
 
 const PER_CPU: &str = "nic.main.irq = \"per-cpu\"";
+const CONFINED: &str = "placement = { reserved_cpus = '4-7', confine_irqs = true }";
 
 fn name_irq(ena: &Ena, irq: u32, name: &str) {
     put(ena, &format!("/sys/kernel/irq/{irq}/actions"), name);
@@ -69,7 +70,7 @@ fn named(names: &str) -> (Rc<Ena>, Fixture) {
     let (ena, fixture) = four_queues(Variant::Amazon, 8);
     let first = ena.vectors("ens5")[0];
     for (irq, name) in (first..).zip(names.split(',')) {
-        put(&ena, &format!("/sys/class/net/ens5/device/msi_irqs/{irq}"), "msix");
+        ena.add_vector(&ena.nic("ens5"), irq);
         name_irq(&ena, irq, name);
         ena.move_irq(irq, &(0..8).collect());
     }
@@ -329,16 +330,28 @@ fn an_irq_of_no_known_queue_comes_back_with_the_channels_too() {
 
 #[test]
 fn a_confined_management_irq_keeps_its_original_through_a_device_reset() {
-    const CONFINED: &str = "placement = { reserved_cpus = '4-7', confine_irqs = true }";
     let (ena, fixture) = four_queues(Variant::Amazon, 8);
     let cpus = || ena.files.line(&affinity_path(ena.vectors("ens5")[0])).unwrap();
     ena.move_irq(ena.vectors("ens5")[0], &CpuSet::from_iter([7]));
     fixture.apply(CONFINED);
+    ena.free_vectors(&ena.nic("ens5"));
+    assert_eq!(count(&fixture.apply(CONFINED), Waiting), 1);
     ena.reset_device("ens5");
     fixture.apply(CONFINED);
     assert_eq!(cpus(), "0-3");
     fixture.rollback();
     assert_eq!(cpus(), "7");
+}
+
+#[test]
+fn every_management_irq_of_a_nic_is_confined_even_if_names_repeat() {
+    let queues = family("ens5-Tx-Rx-#", 0..4);
+    let (ena, fixture) = named(&format!("ens5,{queues},acme-fw,acme-ptp,acme-mbox,acme-mbox"));
+    let before = affinities(&ena, "ens5");
+    fixture.apply(CONFINED);
+    assert_eq!(affinities(&ena, "ens5"), "0-7 0-7 0-7 0-7 0-3 0-3 0-3 0-3");
+    fixture.rollback();
+    assert_eq!(affinities(&ena, "ens5"), before);
 }
 
 #[test]

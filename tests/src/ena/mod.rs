@@ -135,7 +135,7 @@ impl Ena {
     }
 
     pub fn detach(&self, name: &str) {
-        self.remove_files(name);
+        self.remove_files(&self.nic(name));
         self.net.borrow_mut().links.retain(|nic| nic.link.name != name);
     }
 
@@ -157,7 +157,7 @@ impl Ena {
     /// What the driver's watchdog does: the vectors are freed, so IRQ numbers and CPUs change.
     pub fn reset_device(&self, name: &str) {
         self.edit(name, |nic| {
-            self.free_vectors(name);
+            self.free_vectors(nic);
             self.allocate_vectors(nic);
             self.open(nic);
         });
@@ -167,8 +167,8 @@ impl Ena {
     pub fn reboot(&self) {
         let before = self.net.take();
         self.last_index.set(1);
-        for Nic { link, .. } in before.links.iter().filter(|nic| nic.link.hardware) {
-            self.remove_files(&link.name);
+        for nic @ Nic { link, .. } in before.links.iter().filter(|nic| nic.link.hardware) {
+            self.remove_files(nic);
             self.attach(&link.name, link.allocated_tx_queues);
         }
     }

@@ -13,6 +13,10 @@ fn folder(name: &str) -> String {
     format!("/sys/class/net/{name}")
 }
 
+fn function(nic: &Nic) -> String {
+    format!("/sys/bus/pci/devices/{}", nic.link.bus)
+}
+
 impl Ena {
     pub(super) fn online(&self) -> CpuSet {
         self.files.line("/sys/devices/system/cpu/online").expect("a topology").parse().unwrap()
@@ -33,13 +37,15 @@ impl Ena {
         self.files
             .symlink(&format!("{folder}/device/driver"), "../../../bus/pci/drivers/ena")
             .unwrap();
+        self.put(&format!("{}/net/{}/ifindex", function(nic), nic.link.name), nic.link.index);
         self.resize_queues(&nic.link.name, 0, queues(nic));
         self.allocate_vectors(nic);
     }
 
-    pub(super) fn remove_files(&self, name: &str) {
-        self.free_vectors(name);
-        self.remove_below(&folder(name));
+    pub(super) fn remove_files(&self, nic: &Nic) {
+        self.free_vectors(nic);
+        self.remove_below(&folder(&nic.link.name));
+        self.remove_below(&function(nic));
     }
 
     pub(super) fn move_files(&self, name: &str, new_name: &str) {
@@ -89,11 +95,18 @@ impl Ena {
         numbers
     }
 
+    /// Lists an IRQ among the vectors of a NIC's PCI function, under both paths that lead there.
+    pub fn add_vector(&self, nic: &Nic, irq: u32) {
+        for device in [folder(&nic.link.name) + "/device", function(nic)] {
+            self.put(&format!("{device}/msi_irqs/{irq}"), "msix");
+        }
+    }
+
     pub(super) fn allocate_vectors(&self, nic: &Nic) {
         for vector in 0..=nic.link.allocated_tx_queues {
             self.last_irq.update(|last| last + 1);
             let irq = self.last_irq.get();
-            self.put(&format!("{}/device/msi_irqs/{irq}", folder(&nic.link.name)), "msix");
+            self.add_vector(nic, irq);
             self.name_irq(
                 irq,
                 if vector == 0 { format!("ena-mgmnt@pci:{}", nic.link.bus) } else { String::new() },
@@ -102,12 +115,15 @@ impl Ena {
         }
     }
 
-    pub(super) fn free_vectors(&self, name: &str) {
+    /// Leaves the NIC as it is in the middle of a device reset.
+    pub fn free_vectors(&self, nic: &Nic) {
+        let name = &nic.link.name;
         for irq in self.vectors(name) {
             self.remove_below(&format!("/proc/irq/{irq}"));
             self.remove_below(&format!("/sys/kernel/irq/{irq}"));
         }
         self.remove_below(&format!("{}/device/msi_irqs", folder(name)));
+        self.remove_below(&format!("{}/msi_irqs", function(nic)));
     }
 
     pub(super) fn request_irqs(&self, nic: &Nic) {

@@ -26,7 +26,7 @@ pub(crate) fn is_renamed(host: &Host, link: &Link) -> bool {
     host.net.device(link).is_err() && !host.net.links().is_ok_and(|all| all.iter().any(is_listed))
 }
 
-pub(crate) fn down() -> KnobError {
+pub(super) fn down() -> KnobError {
     KnobError::Waiting("its link is down".to_owned())
 }
 

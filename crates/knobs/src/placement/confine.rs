@@ -1,4 +1,4 @@
-//! Keeps the kernel's workqueues, and the IRQs of devices other than NICs, off the CPUs that are
+//! Keeps the kernel's workqueues, and the IRQs that serve no queue of a NIC, off the CPUs that are
 //! reserved or isolated.
 
 use engine::{Desired, Goal, Knob, KnobError, Resolved, SideEffect, Target, Value};
@@ -37,7 +37,7 @@ pub(crate) static KNOB: Definition = Definition {
             ..Key::PLAIN
         },
     ],
-    survey: |host| movable(host).values().for_each(|irq| drop(irq.affinity(host))),
+    survey: |host| movable(host).iter().for_each(|(_, irq)| drop(irq.affinity(host))),
     ..Definition::of(&OtherIrqs)
 };
 

@@ -1,75 +1,80 @@
 //! The IRQs that serve no known queue of a NIC, as slots.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::io::ErrorKind;
+use std::rc::Rc;
 
-use engine::{Device, KnobError, Location, Restore, SideEffect, SlotId, StoredSlot, Target};
-use linux::net::Link;
-use linux::{CpuSet, Host, queues};
+use engine::{KnobError, Restore, SideEffect, SlotId, StoredSlot, Target};
+use linux::queues::{self, msi};
+use linux::{CpuSet, Host};
 
 use crate::Linux;
-use crate::nic::{self, link};
+use crate::nic::link;
 use crate::system::Effect;
 
 /// The kernel hands numbers out again, so the handler's name is part of the slot.
+#[derive(PartialEq)]
 pub(super) struct OtherIrq {
-    owner: Owner,
+    source: Source,
     name: String,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Owner {
-    /// A link's index. Its driver may free the IRQ at a reset, and get it back under a new number.
-    Link(u32),
-    /// The IRQ's own number.
+#[derive(PartialEq)]
+enum Source {
+    /// The address of a PCI function. Its driver may free the IRQ at a reset, and get it back under
+    /// a new number.
+    Function(String),
+    /// The IRQ's number, for one that no function and name single out.
     Number(u32),
 }
 
 impl SlotId<Linux> for OtherIrq {
+    /// Each IRQ is a target of its own, so that one that can't move holds up no other.
     fn to_stored(&self) -> StoredSlot {
-        match self.owner {
-            Owner::Link(index) => StoredSlot::new(format!("link/{index}"), &self.name),
-            Owner::Number(number) => StoredSlot::new(number, &self.name),
+        match &self.source {
+            Source::Function(address) => StoredSlot::new(format!("{address}/{}", self.name), ""),
+            Source::Number(number) => StoredSlot::new(number, &self.name),
         }
     }
 
     fn from_stored(stored: &StoredSlot) -> Option<Self> {
-        let owner = match stored.target.strip_prefix("link/") {
-            Some(index) => Owner::Link(index.parse().ok()?),
-            None => Owner::Number(stored.target.parse().ok()?),
+        let (source, name) = match stored.target.split_once('/') {
+            Some((address, name)) => (Source::Function(address.to_owned()), name),
+            None => (Source::Number(stored.target.parse().ok()?), &*stored.field),
         };
-        Some(Self { owner, name: stored.field.clone() })
-    }
-
-    fn device(&self, host: &Host) -> Option<Device> {
-        let Owner::Link(index) = self.owner else { return None };
-        nic::device_at(host, index)
-    }
-
-    fn locate(&self, host: &Host, serial: u64) -> Location<Self> {
-        match self.owner {
-            Owner::Link(index) if nic::is_gone(host, index, serial) => Location::Gone,
-            _ => Location::Unchanged,
-        }
+        Some(Self { source, name: name.to_owned() })
     }
 }
 
 impl OtherIrq {
-    /// Its affinity file, under the number that it has now.
-    pub fn path(&self, host: &Host) -> Result<String, KnobError> {
-        let number = match self.owner {
-            Owner::Link(index) => self.number_on(host, &link::by_index(host, index)?)?,
-            Owner::Number(number) => number,
-        };
-        if queues::handler(host, number) == self.name { Ok(path(number)) } else { Err(freed()) }
+    /// The one slot that an IRQ has at present.
+    fn at(host: &Host, number: u32) -> Self {
+        let name = queues::handler(host, number);
+        let source = msi::function_of(host, number)
+            .filter(|address| msi::handlers(host, address).number(&name) == Some(number))
+            .map_or(Source::Number(number), Source::Function);
+        Self { source, name }
     }
 
-    fn number_on(&self, host: &Host, link: &Link) -> Result<u32, KnobError> {
-        match queues::irqs(host, link).others.get(&self.name) {
-            Some(&number) => Ok(number),
-            None if link.up => Err(freed()),
-            None => Err(link::down()),
+    /// Its affinity file, under the number that it has now.
+    pub fn path(&self, host: &Host) -> Result<String, KnobError> {
+        let number = match &self.source {
+            Source::Function(address) => self.number_in(host, address)?,
+            Source::Number(number) => *number,
+        };
+        // The queues of a NIC are not known as such while it is in another network namespace.
+        if QueueIrqs::of(host).0.contains(&number) {
+            return Err(KnobError::Gone("it now serves a queue of a NIC".to_owned()));
         }
+        if Self::at(host, number) == *self { Ok(path(number)) } else { Err(freed()) }
+    }
+
+    fn number_in(&self, host: &Host, address: &str) -> Result<u32, KnobError> {
+        let handlers = msi::handlers(host, address);
+        if handlers.is_empty() && msi::is_nic(host, address) {
+            return Err(KnobError::Waiting("its NIC is down or being reset".to_owned()));
+        }
+        handlers.number(&self.name).ok_or_else(freed)
     }
 
     pub fn affinity(&self, host: &Host) -> Result<CpuSet, KnobError> {
@@ -82,6 +87,22 @@ impl OtherIrq {
     }
 }
 
+/// The numbers of the IRQs that are left to `nic.LABEL.irq`.
+struct QueueIrqs(HashSet<u32>);
+
+impl QueueIrqs {
+    fn of(host: &Host) -> Rc<Self> {
+        host.memo("", || {
+            let mut numbers = HashSet::new();
+            for link in host.links().unwrap_or_default().physical() {
+                let irqs = queues::irqs(host, link);
+                numbers.extend(irqs.live().map(|irq| irq.number).chain(irqs.spare.iter().copied()));
+            }
+            Self(numbers)
+        })
+    }
+}
+
 fn path(number: u32) -> String {
     format!("/proc/irq/{number}/smp_affinity_list")
 }
@@ -90,67 +111,41 @@ fn freed() -> KnobError {
     KnobError::Gone("its driver has freed it".to_owned())
 }
 
-fn may_move(host: &Host, number: u32) -> bool {
-    host.files.mode(&path(number)).is_ok_and(|mode| mode & 0o200 != 0)
-}
-
-/// The numbers that are left to `nic.LABEL.irq`.
-fn of_queues(host: &Host) -> HashSet<u32> {
-    let mut numbers = HashSet::new();
-    for link in host.links().unwrap_or_default().physical() {
-        let irqs = queues::irqs(host, link);
-        numbers.extend(irqs.live().map(|irq| irq.number).chain(irqs.spare.iter().copied()));
-    }
-    numbers
-}
-
-/// Those of NICs, by number. The ports of one PCI function all list its IRQs, the queues of the
-/// other ports among them. An IRQ that is no port's queue belongs to the first port.
-fn of_nics(host: &Host) -> BTreeMap<u32, OtherIrq> {
-    let (mut all, of_queues) = (BTreeMap::new(), of_queues(host));
-    for link in host.links().unwrap_or_default().physical() {
-        for (name, &number) in &queues::irqs(host, link).others {
-            let slot = || OtherIrq { owner: Owner::Link(link.index), name: name.clone() };
-            all.entry(number).or_insert_with(slot);
-        }
-    }
-    all.retain(|number, _| !of_queues.contains(number));
-    all
-}
-
-/// By number, those that have a handler, less those that are known not to move.
-pub(super) fn movable(host: &Host) -> BTreeMap<u32, OtherIrq> {
-    let (mut all, of_queues) = (of_nics(host), of_queues(host));
+/// Returns the number and slot of every IRQ that has a handler and may move, less the queues of NICs.
+pub(super) fn movable(host: &Host) -> Vec<(u32, OtherIrq)> {
     let names = host.files.list("/proc/irq").unwrap_or_default();
-    let numbers = names.iter().filter_map(|name| name.parse().ok());
-    for number in numbers.filter(|number| !of_queues.contains(number)) {
-        let slot =
-            || OtherIrq { owner: Owner::Number(number), name: queues::handler(host, number) };
-        all.entry(number).or_insert_with(slot);
-    }
-    all.retain(|&number, irq| !irq.name.is_empty() && may_move(host, number));
-    all
+    let mut numbers: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();
+    numbers.sort_unstable();
+    movable_among(host, &numbers)
 }
 
-/// A driver that rebuilds its queues may free all its vectors, and the new ones have forgotten
-/// their CPUs.
+fn movable_among(host: &Host, numbers: &[u32]) -> Vec<(u32, OtherIrq)> {
+    let of_queues = QueueIrqs::of(host);
+    (numbers.iter().copied())
+        .filter(|number| !of_queues.0.contains(number))
+        .filter(|&number| host.files.mode(&path(number)).is_ok_and(|mode| mode & 0o200 != 0))
+        .map(|number| (number, OtherIrq::at(host, number)))
+        .filter(|(_, irq)| !irq.name.is_empty())
+        .collect()
+}
+
+/// A driver that rebuilds its queues may free all its vectors. The vectors that it then allocates
+/// start on the default CPUs.
 pub(super) fn side_effects(host: &Host, effect: &Effect) -> Vec<SideEffect<OtherIrq>> {
     let (Effect::ChannelsChanged(index) | Effect::LinkReset(index)) = effect else {
         return Vec::new();
     };
     let Ok(link) = link::by_index(host, *index) else { return Vec::new() };
-    let (irqs, mut slots) = (queues::irqs(host, &link), of_nics(host));
-    let side_effect = |(name, number): (&String, &u32)| {
-        Some(SideEffect {
-            slot: slots.remove(number).filter(|_| may_move(host, *number))?,
-            key: "nic.irq".to_owned(),
-            target: Target::part_of(&link.name, format_args!("IRQ {name}")),
-            restore: match effect {
-                // It seems to serve a queue, so its CPUs fit only the old number of queues.
-                Effect::ChannelsChanged(_) if irqs.unplaced.contains(name) => Restore::WithCause,
-                _ => Restore::AtOnce,
-            },
-        })
+    let irqs = queues::irqs(host, &link);
+    let side_effect = |(_, slot): (u32, OtherIrq)| SideEffect {
+        key: "nic.irq".to_owned(),
+        target: Target::part_of(&link.name, format_args!("IRQ {}", slot.name)),
+        restore: match effect {
+            // The IRQ seems to serve a queue, so its CPUs fit only the old number of queues.
+            Effect::ChannelsChanged(_) if irqs.unplaced.contains(&slot.name) => Restore::WithCause,
+            _ => Restore::AtOnce,
+        },
+        slot,
     };
-    irqs.others.iter().filter_map(side_effect).collect()
+    movable_among(host, &irqs.others).into_iter().map(side_effect).collect()
 }

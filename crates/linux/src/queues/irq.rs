@@ -32,8 +32,9 @@ pub struct Irqs {
     pub spare: Vec<u32>,
     /// The names of IRQs that seem to serve a queue, though it can't be told which.
     pub unplaced: Vec<String>,
-    /// The numbers of those and of the IRQs for management, by name.
-    pub others: BTreeMap<String, u32>,
+    /// The IRQs that have a handler and serve no known queue of this NIC. They are unplaced, are for
+    /// management, or belong to another port of its PCI function.
+    pub others: Vec<u32>,
     /// The name of each vector that has a handler, those for management included.
     pub names: Vec<String>,
     /// Whether some vector has no handler, so that the driver may yet request it.
@@ -68,12 +69,10 @@ pub fn irqs(host: &Host, nic: &Link) -> Rc<Irqs> {
                     irqs.live.entry((queue, side)).or_insert(Irq { number, name, queue, side });
                 }
                 Role::Unplaced => {
-                    irqs.unplaced.push(name.clone());
-                    irqs.others.entry(name).or_insert(number);
+                    irqs.unplaced.push(name);
+                    irqs.others.push(number);
                 }
-                Role::Other if !name.is_empty() => {
-                    irqs.others.entry(name).or_insert(number);
-                }
+                Role::Other if !name.is_empty() => irqs.others.push(number),
                 _ => irqs.spare.push(number),
             }
         }

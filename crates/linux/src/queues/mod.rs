@@ -2,6 +2,7 @@
 
 mod families;
 mod irq;
+pub mod msi;
 mod names;
 mod sysfs;
 

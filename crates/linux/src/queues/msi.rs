@@ -1,0 +1,63 @@
+//! Which PCI function has which MSI vectors.
+//!
+//! A function's address stays the same when its driver allocates the vectors anew, and when its
+//! interface moves to another network namespace. The vectors' numbers do not.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::handler;
+use crate::Host;
+
+const FUNCTIONS: &str = "/sys/bus/pci/devices";
+
+/// The address of the function that has each vector.
+struct Owners(HashMap<u32, String>);
+
+/// The vectors of one function that have a handler, by the handler's name.
+pub struct Handlers(HashMap<String, Vec<u32>>);
+
+impl Handlers {
+    /// The number of the vector whose handler has this name, if there is exactly one.
+    pub fn number(&self, name: &str) -> Option<u32> {
+        let [number] = self.0.get(name)?[..] else { return None };
+        Some(number)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// The address of the PCI function that has this IRQ as one of its vectors.
+pub fn function_of(host: &Host, number: u32) -> Option<String> {
+    let owners = host.memo("", || {
+        let mut owners = HashMap::new();
+        for address in host.files.list(FUNCTIONS).unwrap_or_default() {
+            owners.extend(vectors(host, &address).map(|number| (number, address.clone())));
+        }
+        Owners(owners)
+    });
+    owners.0.get(&number).cloned()
+}
+
+pub fn handlers(host: &Host, address: &str) -> Rc<Handlers> {
+    host.memo(address, || {
+        let mut numbers: HashMap<String, Vec<u32>> = HashMap::new();
+        for number in vectors(host, address) {
+            numbers.entry(handler(host, number)).or_default().push(number);
+        }
+        numbers.remove("");
+        Handlers(numbers)
+    })
+}
+
+/// Whether a network driver is bound to the function.
+pub fn is_nic(host: &Host, address: &str) -> bool {
+    host.files.exists(&format!("{FUNCTIONS}/{address}/net"))
+}
+
+fn vectors(host: &Host, address: &str) -> impl Iterator<Item = u32> + use<> {
+    let names = host.files.list(&format!("{FUNCTIONS}/{address}/msi_irqs")).unwrap_or_default();
+    names.into_iter().filter_map(|name| name.parse().ok())
+}
