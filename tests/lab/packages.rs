@@ -175,8 +175,11 @@ fn slow_one_command_builds_every_package_with_static_binaries() {
 
 #[test]
 fn slow_cargo_installs_the_last_commit_from_a_git_url() {
+    // Only the dependencies are kept between runs, since Cargo would take the crates that it built
+    // from an earlier commit for this one's.
     let listing = in_empty_folder(
-        r#"cargo install --quiet --locked --debug --root . --target-dir "$1/target/install" \
+        r#"cargo clean --quiet --workspace --manifest-path "$1/Cargo.toml" --target-dir "$1/target/install"
+        cargo install --quiet --locked --debug --root . --target-dir "$1/target/install" \
             --git "file://${1%/}" --rev "$(git -C "$1" rev-parse HEAD)" hosttune tunectl
         mkdir root
         bin/tunectl install --root root
