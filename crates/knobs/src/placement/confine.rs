@@ -105,13 +105,13 @@ impl Knob<Linux> for OtherIrqs {
 
     fn write(&self, host: &Host, changes: &[(OtherIrq, Goal<CpuList>)]) -> Result<(), KnobError> {
         let (irq, goal) = &changes[0];
+        let path = irq.path(host)?;
         let mut cpus = goal.value().to_set();
         // One that was placed on purpose keeps as much of its place as it may.
-        let kept = irq.affinity(host)?.within(&cpus);
+        let kept = other_irq::affinity_at(host, &path)?.within(&cpus);
         if matches!(goal, Goal::Set(_)) && !kept.is_empty() {
             cpus = kept;
         }
-        let path = irq.path(host)?;
         host.files.set(&path, &format!("{cpus}\n")).map_err(|error| {
             match error.raw_os_error().map(Errno::from_raw) {
                 Some(Errno::EIO | Errno::EPERM) => {

@@ -237,12 +237,9 @@ fn freed(irq: &Irq) -> KnobError {
     KnobError::Waiting(format!("its driver has freed IRQ {}", irq.number))
 }
 
-/// Newer kernels make the file read-only. Older ones tell only when it is written.
 fn movable(host: &Host, irq: &Irq) -> Result<(), KnobError> {
-    match host.files.mode(&irq.affinity_path()) {
-        Ok(mode) if mode & 0o200 == 0 => {
-            Err(KnobError::Unsupported(format!("IRQ {} {UNMOVABLE}", irq.number)))
-        }
+    match queues::may_move(host, irq.number) {
+        Ok(false) => Err(KnobError::Unsupported(format!("IRQ {} {UNMOVABLE}", irq.number))),
         _ => Ok(()),
     }
 }

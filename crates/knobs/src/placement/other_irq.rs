@@ -66,7 +66,11 @@ impl OtherIrq {
         if QueueIrqs::of(host).0.contains(&number) {
             return Err(KnobError::Gone("it now serves a queue of a NIC".to_owned()));
         }
-        if Self::at(host, number) == *self { Ok(path(number)) } else { Err(freed()) }
+        if Self::at(host, number) == *self {
+            Ok(queues::affinity_path(number))
+        } else {
+            Err(freed())
+        }
     }
 
     fn number_in(&self, host: &Host, address: &str) -> Result<u32, KnobError> {
@@ -78,12 +82,7 @@ impl OtherIrq {
     }
 
     pub fn affinity(&self, host: &Host) -> Result<CpuSet, KnobError> {
-        let path = self.path(host)?;
-        match host.files.line(&path) {
-            Ok(text) => text.parse().map_err(KnobError::Refused),
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(freed()),
-            Err(error) => Err(KnobError::reading(path, &error)),
-        }
+        affinity_at(host, &self.path(host)?)
     }
 }
 
@@ -103,8 +102,13 @@ impl QueueIrqs {
     }
 }
 
-fn path(number: u32) -> String {
-    format!("/proc/irq/{number}/smp_affinity_list")
+/// Reads the file that `OtherIrq::path` names.
+pub(super) fn affinity_at(host: &Host, path: &str) -> Result<CpuSet, KnobError> {
+    match host.files.line(path) {
+        Ok(text) => text.parse().map_err(KnobError::Refused),
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(freed()),
+        Err(error) => Err(KnobError::reading(path, &error)),
+    }
 }
 
 fn freed() -> KnobError {
@@ -123,7 +127,7 @@ fn movable_among(host: &Host, numbers: &[u32]) -> Vec<(u32, OtherIrq)> {
     let of_queues = QueueIrqs::of(host);
     (numbers.iter().copied())
         .filter(|number| !of_queues.0.contains(number))
-        .filter(|&number| host.files.mode(&path(number)).is_ok_and(|mode| mode & 0o200 != 0))
+        .filter(|&number| queues::may_move(host, number).unwrap_or(false))
         .map(|number| (number, OtherIrq::at(host, number)))
         .filter(|(_, irq)| !irq.name.is_empty())
         .collect()

@@ -2,9 +2,11 @@
 //! product of IRQs and CPUs.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::rc::Rc;
 
 use super::families::{Port, Role, roles};
+use super::msi;
 use super::names::Side;
 use super::sysfs::{count, function};
 use crate::net::Link;
@@ -20,8 +22,18 @@ pub struct Irq {
 
 impl Irq {
     pub fn affinity_path(&self) -> String {
-        format!("/proc/irq/{}/smp_affinity_list", self.number)
+        affinity_path(self.number)
     }
+}
+
+pub fn affinity_path(number: u32) -> String {
+    format!("/proc/irq/{number}/smp_affinity_list")
+}
+
+/// Whether an IRQ's affinity file may be written. Newer kernels make it read-only for an IRQ that
+/// can't move. Older ones tell only when it is written.
+pub fn may_move(host: &Host, number: u32) -> io::Result<bool> {
+    Ok(host.files.mode(&affinity_path(number))? & 0o200 != 0)
 }
 
 /// One NIC's IRQs.
@@ -97,10 +109,8 @@ fn port<'a>(host: &Host, nic: &'a Link) -> Port<'a> {
 /// The function's MSI vectors or, without any, its one interrupt line.
 fn vectors(host: &Host, nic: &Link) -> Vec<u32> {
     let function = function(nic);
-    let listed = (host.files.list(&format!("{function}/msi_irqs")))
-        .or_else(|_| host.files.line(&format!("{function}/irq")).map(|line| vec![line]));
-    let mut numbers: Vec<u32> =
-        listed.unwrap_or_default().iter().filter_map(|name| name.parse().ok()).collect();
+    let line = || host.files.line(&format!("{function}/irq")).ok()?.parse().ok();
+    let mut numbers = msi::listed_in(host, &function).unwrap_or_else(|_| Vec::from_iter(line()));
     // 0 is how a function says that it has no line.
     numbers.retain(|&number| number != 0);
     numbers.sort_unstable();

@@ -6,7 +6,7 @@ pub mod msi;
 mod names;
 mod sysfs;
 
-pub use irq::{Irq, Irqs, handler, irqs};
+pub use irq::{Irq, Irqs, affinity_path, handler, irqs, may_move};
 pub use names::Side;
 pub use sysfs::{count, node, path};
 

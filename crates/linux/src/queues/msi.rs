@@ -4,6 +4,7 @@
 //! interface moves to another network namespace. The vectors' numbers do not.
 
 use std::collections::HashMap;
+use std::io;
 use std::rc::Rc;
 
 use super::handler;
@@ -58,6 +59,11 @@ pub fn is_nic(host: &Host, address: &str) -> bool {
 }
 
 fn vectors(host: &Host, address: &str) -> impl Iterator<Item = u32> + use<> {
-    let names = host.files.list(&format!("{FUNCTIONS}/{address}/msi_irqs")).unwrap_or_default();
-    names.into_iter().filter_map(|name| name.parse().ok())
+    listed_in(host, &format!("{FUNCTIONS}/{address}")).unwrap_or_default().into_iter()
+}
+
+/// The vectors of the function that has this folder in sysfs. A function without MSI gives an error.
+pub(super) fn listed_in(host: &Host, folder: &str) -> io::Result<Vec<u32>> {
+    let names = host.files.list(&format!("{folder}/msi_irqs"))?;
+    Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
 }
