@@ -6,6 +6,7 @@ use hosttune_tests::ena::{Ena, Variant};
 use hosttune_tests::{Fixture, setting};
 use linux::CpuSet;
 use linux::files::Files;
+use linux::net::Link;
 use nix::errno::Errno;
 
 use super::{affinities, affinity_path, count, four_queues, put, rps, xps};
@@ -341,6 +342,32 @@ fn a_confined_management_irq_keeps_its_original_through_a_device_reset() {
     assert_eq!(cpus(), "0-3");
     fixture.rollback();
     assert_eq!(cpus(), "7");
+}
+
+#[test]
+fn a_confined_irq_that_a_link_frees_alone_keeps_its_original() {
+    let queues = family("ens5-Tx-Rx-#", 0..4);
+    let outages: [fn(&mut Link, bool); 2] =
+        [|link, works| link.up = works, |link, works| link.carrier = works];
+    for set_working in outages {
+        let (ena, fixture) = named(&format!("acme-misc,{queues},acme-ctrl"));
+        let control = ena.vectors("ens5")[5];
+        ena.move_irq(control, &CpuSet::from_iter([7]));
+        fixture.apply(CONFINED);
+        ena.edit("ens5", |nic| set_working(&mut nic.link, false));
+        name_irq(&ena, control, "");
+        assert_eq!(count(&fixture.apply(CONFINED), Waiting), 1);
+        ena.edit("ens5", |nic| set_working(&mut nic.link, true));
+        name_irq(&ena, control, "acme-ctrl");
+        fixture.apply(CONFINED);
+        fixture.rollback();
+        assert_eq!(ena.files.line(&affinity_path(control)).unwrap(), "7");
+
+        // A link that works has freed it for good.
+        fixture.apply(CONFINED);
+        name_irq(&ena, control, "");
+        assert_eq!(count(&fixture.apply(CONFINED), Waiting), 0);
+    }
 }
 
 #[test]

@@ -74,11 +74,13 @@ impl OtherIrq {
     }
 
     fn number_in(&self, host: &Host, address: &str) -> Result<u32, KnobError> {
-        let handlers = msi::handlers(host, address);
-        if handlers.is_empty() && msi::is_nic(host, address) {
-            return Err(KnobError::Waiting("its NIC is down or being reset".to_owned()));
+        match msi::handlers(host, address).number(&self.name) {
+            Some(number) => Ok(number),
+            None if msi::is_idle_nic(host, address) => {
+                Err(KnobError::Waiting("its NIC is down or being reset".to_owned()))
+            }
+            None => Err(freed()),
         }
-        handlers.number(&self.name).ok_or_else(freed)
     }
 
     pub fn affinity(&self, host: &Host) -> Result<CpuSet, KnobError> {

@@ -24,10 +24,6 @@ impl Handlers {
         let [number] = self.0.get(name)?[..] else { return None };
         Some(number)
     }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
 }
 
 /// The address of the PCI function that has this IRQ as one of its vectors.
@@ -53,9 +49,15 @@ pub fn handlers(host: &Host, address: &str) -> Rc<Handlers> {
     })
 }
 
-/// Whether a network driver is bound to the function.
-pub fn is_nic(host: &Host, address: &str) -> bool {
-    host.files.exists(&format!("{FUNCTIONS}/{address}/net"))
+/// Whether the function is a NIC that is down or being reset, and so may get back the IRQs that it
+/// has freed. Some drivers free them all, and others keep one for management.
+pub fn is_idle_nic(host: &Host, address: &str) -> bool {
+    let links = host.links().unwrap_or_default();
+    let ports: Vec<_> = links.physical().filter(|link| link.bus == address).collect();
+    // A link in another network namespace is not listed, but leaves this folder behind.
+    let is_nic = !ports.is_empty() || host.files.exists(&format!("{FUNCTIONS}/{address}/net"));
+    let has_no_handler = handlers(host, address).0.is_empty();
+    is_nic && has_no_handler || ports.iter().any(|link| !link.up || !link.carrier)
 }
 
 fn vectors(host: &Host, address: &str) -> impl Iterator<Item = u32> + use<> {
