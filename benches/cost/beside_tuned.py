@@ -87,7 +87,9 @@ def idle(unit: str) -> tuple[float, float, float]:
     return (
         (wakes - wakes_before) * 10 / IDLE_SECONDS,
         (cpu - cpu_before) * 1000,
-        field(daemon / "status", "VmRSS") / 1024,
+        # This walks the page tables. VmRSS is a counter that Linux 6.1 updates only after every 64
+        # page faults of a thread, so it can be megabytes short.
+        field(daemon / "smaps_rollup", "Rss") / 1024,
     )
 
 
